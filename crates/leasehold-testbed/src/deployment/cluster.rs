@@ -1,0 +1,200 @@
+//! Three shards of a primary and a replica, written into `nodes.conf` before they start.
+
+use super::Deployment;
+use crate::node::Node;
+use crate::wait::{PATIENCE, Pending, eventually_ok, require};
+use std::ops::RangeInclusive;
+
+const SHARDS: usize = 3;
+const SLOTS: usize = 16384;
+
+/// One line of `CLUSTER NODES`.
+#[derive(Debug, PartialEq)]
+struct Entry {
+    id: String,
+    suspected: bool,
+    /// The id of its primary, if it is a replica.
+    follows: Option<String>,
+    /// Zero for a replica.
+    epoch: u64,
+    slots: Vec<RangeInclusive<u16>>,
+}
+
+impl Entry {
+    fn parse(line: &str) -> Option<Self> {
+        let fields: Vec<_> = line.split(' ').collect();
+        let &[id, _, flags, follows, _, _, epoch, link, ref slots @ ..] = fields.as_slice() else {
+            return None;
+        };
+        let follows = (follows != "-").then(|| follows.to_owned());
+        // A slot in migration is listed in brackets, and is skipped here.
+        let range = |range: &&str| {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            Some(first.parse().ok()?..=last.parse().ok()?)
+        };
+        Some(Self {
+            id: id.into(),
+            suspected: flags.contains("fail") || link != "connected",
+            epoch: if follows.is_some() {
+                0
+            } else {
+                epoch.parse().ok()?
+            },
+            follows,
+            slots: slots.iter().filter_map(range).collect(),
+        })
+    }
+}
+
+fn view(node: &Node) -> Pending<Vec<Entry>> {
+    let text: String = node.try_query(&["CLUSTER", "NODES"])?;
+    let mut entries: Vec<_> = text.lines().filter_map(Entry::parse).collect();
+    entries.sort_by(|a, b| a.id.cmp(&b.id));
+    Ok(entries)
+}
+
+pub(super) fn configure(deployment: &Deployment, node: &Node) -> String {
+    let options = &deployment.options;
+    let mut table = String::new();
+    for peer in deployment.nodes() {
+        let shard = peer.index() % SHARDS;
+        let myself = if peer == node { "myself," } else { "" };
+        // The roles are the wrong way round until `open` swaps them.
+        let role = if peer.index() < SHARDS {
+            format!(
+                "slave {} 0 0 {} connected",
+                deployment.node(shard + SHARDS).id(),
+                shard + 1
+            )
+        } else {
+            let (first, next) = (shard * SLOTS / SHARDS, (shard + 1) * SLOTS / SHARDS);
+            format!("master - 0 0 {} connected {first}-{}", shard + 1, next - 1)
+        };
+        let (port, bus) = (peer.address().port(), peer.bus().announced().port());
+        let name = if options.host_names { ",localhost" } else { "" };
+        table += &format!(
+            "{} {}:{port}@{bus}{name} {myself}{role}\n",
+            peer.id(),
+            options.ip
+        );
+    }
+    node.write(
+        "nodes.conf",
+        format!("{table}vars currentEpoch {SHARDS} lastVoteEpoch 0\n"),
+    );
+
+    let mut config = format!(
+        "cluster-enabled yes
+cluster-node-timeout {timeout}
+cluster-replica-validity-factor 0
+cluster-allow-replica-migration no
+cluster-port {bus}
+cluster-announce-ip {ip}
+cluster-announce-{tls}port {announced}
+cluster-announce-bus-port {announced_bus}
+",
+        timeout = options.failover_timeout.as_millis(),
+        bus = node.bus().direct().port(),
+        ip = options.ip,
+        tls = if options.tls.is_some() { "tls-" } else { "" },
+        announced = node.address().port(),
+        announced_bus = node.bus().announced().port(),
+    );
+    if options.host_names {
+        config += "cluster-announce-hostname localhost\ncluster-preferred-endpoint-type hostname";
+    }
+    config
+}
+
+/// A node that starts as a primary refuses all keys for two seconds. One that is promoted does not.
+pub(super) fn open(deployment: &Deployment) {
+    for node in &deployment.nodes()[..SHARDS] {
+        eventually_ok(PATIENCE, || {
+            serves(node)?;
+            require(view(node)?.iter().all(|entry| !entry.suspected), || {
+                format!("{node} lacks a link")
+            })
+        });
+        node.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
+    }
+}
+
+pub(super) fn serves(node: &Node) -> Pending {
+    let state: redis::InfoDict = node.try_query(&["CLUSTER", "INFO"])?;
+    require(
+        state.get::<String>("cluster_state").as_deref() == Some("ok"),
+        || format!("{node} sees the Cluster down"),
+    )
+}
+
+pub(super) fn slot(deployment: &Deployment, key: &str) -> Pending<u16> {
+    let ask = |node: &Node| node.try_query(&["CLUSTER", "KEYSLOT", key]).ok();
+    Ok(deployment
+        .nodes()
+        .iter()
+        .find_map(ask)
+        .ok_or("no node is up")?)
+}
+
+/// Each node's opinion of who owns a slot, with that owner's configuration epoch.
+fn opinions(deployment: &Deployment, slot: u16) -> Vec<(u64, Node)> {
+    let entries = deployment
+        .nodes()
+        .iter()
+        .filter_map(|node| view(node).ok())
+        .flatten();
+    entries
+        .filter(|entry| entry.slots.iter().any(|range| range.contains(&slot)))
+        .filter_map(|entry| Some((entry.epoch, by_id(deployment, &entry.id).ok()?.clone())))
+        .collect()
+}
+
+/// The claim with the highest epoch, which is the one that will prevail.
+pub(super) fn owner(deployment: &Deployment, slot: u16) -> Pending<Node> {
+    let newest = opinions(deployment, slot)
+        .into_iter()
+        .max_by_key(|(epoch, _)| *epoch);
+    Ok(newest.ok_or("no node knows the slot's owner")?.1)
+}
+
+/// Whether most of the nodes that are up have heard of it.
+pub(super) fn is_known_owner(deployment: &Deployment, slot: u16, node: &Node) -> bool {
+    let opinions = opinions(deployment, slot);
+    opinions.iter().filter(|(_, owner)| owner == node).count() * 2 > opinions.len()
+}
+
+fn by_id<'a>(deployment: &'a Deployment, id: &str) -> Pending<&'a Node> {
+    Ok(deployment
+        .nodes()
+        .iter()
+        .find(|node| node.id() == id)
+        .ok_or("an unknown node id")?)
+}
+
+pub(super) fn settle(deployment: &Deployment) -> Pending {
+    let agreed = view(deployment.node(0))?;
+    for node in deployment.nodes() {
+        serves(node)?;
+        let its = view(node)?;
+        require(its == agreed, || {
+            format!("{node} sees {its:?}, but node 0 sees {agreed:?}")
+        })?;
+    }
+    for entry in &agreed {
+        let node = by_id(deployment, &entry.id)?;
+        require(!entry.suspected, || format!("{node} is suspected"))?;
+        if let Some(id) = &entry.follows {
+            let primary = by_id(deployment, id)?;
+            require(node.replicates(primary), || {
+                format!("{node} has no link to {primary}")
+            })?;
+        } else {
+            let sharing = agreed
+                .iter()
+                .filter(|other| other.epoch == entry.epoch)
+                .count();
+            require(sharing == 1, || format!("{node} shares its epoch"))?;
+        }
+    }
+    Ok(())
+}

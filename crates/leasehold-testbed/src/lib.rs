@@ -1,0 +1,31 @@
+//! Real Redis servers, real faults, and a checker that judges a lock from outside.
+//!
+//! | part | job |
+//! | --- | --- |
+//! | [`Deployment`], [`Node`] | start servers in any [`Topology`]; kill, pause, restart, fail over, migrate slots |
+//! | [`Proxy`], [`Link`], [`Host`] | delay, silence, cut and replay traffic; partition nodes and clients |
+//! | [`History`], [`Report`] | log who held what and when; find overlaps and tokens out of order |
+//!
+//! The servers are `redis-server` from the `PATH`, or the binary that `LEASEHOLD_TEST_SERVER`
+//! names: Redis 7.0 or later, or Valkey. No privileges are needed.
+//!
+//! Every call blocks, and proxies run on their own threads, so any test can use them. In an async
+//! test, use a multi-threaded runtime if its tasks must go on meanwhile. As befits a test, a call
+//! that cannot do its job panics and says why.
+
+#![warn(missing_docs)]
+
+mod deployment;
+mod history;
+mod node;
+mod process;
+mod proxy;
+mod wait;
+
+pub use deployment::{Builder, Deployment, Host, Migration, SERVICE, Topology};
+pub use history::{
+    Attempt, Ending, FaultSpan, History, Hold, Mode, Report, Stay, Violation, ViolationKind, now,
+};
+pub use node::{Node, Snapshot};
+pub use proxy::{Link, Member, Proxy, Recorder, Recording};
+pub use wait::{eventually, eventually_ok};
