@@ -5,6 +5,8 @@
 //! | [`Deployment`], [`Node`] | start servers in any [`Topology`]; kill, pause, restart, fail over, migrate slots |
 //! | [`Proxy`], [`Link`], [`Host`] | delay, silence, cut and replay traffic; partition nodes and clients |
 //! | [`History`], [`Report`] | log who held what and when; find overlaps and tokens out of order |
+//! | [`Nemesis`] | strike a deployment with seeded random faults |
+//! | [`Recipe`] | the usual `SET NX PX` lock, as a control that the checker must catch |
 //!
 //! The servers are `redis-server` from the `PATH`, or the binary that `LEASEHOLD_TEST_SERVER`
 //! names: Redis 7.0 or later, or Valkey. No privileges are needed.
@@ -17,15 +19,19 @@
 
 mod deployment;
 mod history;
+mod nemesis;
 mod node;
 mod process;
 mod proxy;
+mod recipe;
 mod wait;
 
 pub use deployment::{Builder, Deployment, Host, Migration, SERVICE, Topology};
 pub use history::{
     Attempt, Ending, FaultSpan, History, Hold, Mode, Report, Stay, Violation, ViolationKind, now,
 };
+pub use nemesis::{Fault, Nemesis};
 pub use node::{Node, Snapshot};
 pub use proxy::{Link, Member, Proxy, Recorder, Recording};
+pub use recipe::{Recipe, RecipeGuard};
 pub use wait::{eventually, eventually_ok};

@@ -34,7 +34,7 @@ impl Entry {
         };
         Some(Self {
             id: id.into(),
-            suspected: flags.contains("fail") || link != "connected",
+            suspected: flags.split(',').any(|flag| flag.starts_with("fail")) || link != "connected",
             epoch: if follows.is_some() {
                 0
             } else {

@@ -21,6 +21,25 @@ impl Deployment {
         promoted
     }
 
+    /// Like [`fail_over`](Self::fail_over), to a chosen replica. Does nothing if that is the primary.
+    #[track_caller]
+    pub fn fail_over_to(&self, key: &str, heir: &Node) {
+        self.wait_until_healthy();
+        // A sentinel cannot be told whom to promote. It goes by the priorities that it last saw.
+        let set_priority = |priority| heir.run(&["CONFIG", "SET", "replica-priority", priority]);
+        set_priority("1");
+        eventually_ok(PATIENCE, || {
+            if self.primary(key) != *heir {
+                sentinel::knows_priority(self, heir, "1")?;
+                self.fail_over(key);
+            }
+            require(self.primary(key) == *heir, || {
+                format!("{heir} was not promoted")
+            })
+        });
+        set_priority("100");
+    }
+
     /// Promotes a replica without the consent of the key's primary, which may be down, and returns
     /// it as soon as most witnesses name it. Under Sentinel the old primary takes writes for about
     /// two more seconds, and in Cluster until it hears of the new one.

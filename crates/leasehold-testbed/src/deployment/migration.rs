@@ -126,7 +126,8 @@ impl Migration<'_> {
             &["KEYS"],
             keys,
         ];
-        self.source.run(&command.concat());
+        // Refused while either side takes the Cluster for down.
+        eventually_ok(PATIENCE, || self.source.try_query::<()>(&command.concat()));
     }
 
     #[track_caller]

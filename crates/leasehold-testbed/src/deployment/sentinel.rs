@@ -144,6 +144,20 @@ pub(super) fn settle(deployment: &Deployment) -> Pending {
     Ok(())
 }
 
+pub(super) fn knows_priority(deployment: &Deployment, replica: &Node, priority: &str) -> Pending {
+    for sentinel in deployment.sentinels() {
+        let replicas: Vec<Fields> = sentinel.try_query(&["SENTINEL", "REPLICAS", SERVICE])?;
+        let port = replica.address().port().to_string();
+        let knows = replicas
+            .iter()
+            .any(|seen| seen["port"] == port && seen["slave-priority"] == priority);
+        require(knows, || {
+            format!("{sentinel} has not seen the priority of {replica}")
+        })?;
+    }
+    Ok(())
+}
+
 pub(super) fn order_failover(deployment: &Deployment) -> Pending {
     let leader = deployment
         .sentinels()

@@ -3,6 +3,7 @@
 
 mod check;
 mod lines;
+mod svg;
 
 pub use check::{Report, Violation, ViolationKind};
 
@@ -201,6 +202,14 @@ impl History {
     pub fn check(&self) -> Report {
         let log = self.0.lock();
         check::check(&log.holds, &log.faults)
+    }
+
+    /// Draws holders and faults over time, with a lane for each worker and violations in red.
+    /// The size of the drawing does not grow with the number of grants.
+    pub fn to_svg(&self) -> String {
+        let log = self.0.lock();
+        let report = check::check(&log.holds, &log.faults);
+        svg::Picture::new(&log.holds, &log.faults, &report).to_string()
     }
 }
 
