@@ -132,7 +132,8 @@ pub(super) fn settle(deployment: &Deployment) -> Pending {
         })?;
         for (list, flags) in [("REPLICAS", "slave"), ("SENTINELS", "sentinel")] {
             for peer in sentinel.try_query::<Vec<Fields>>(&["SENTINEL", list, SERVICE])? {
-                let well = peer["flags"] == flags
+                // `master_down` is a vote, which Valkey remembers long after it was cast.
+                let well = peer["flags"].replace(",master_down", "") == flags
                     && !peer["runid"].is_empty()
                     && peer.get("role-reported").is_none_or(|role| role == flags);
                 require(well, || {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 const PLOT_WIDTH: usize = 1000;
 const LEFT: usize = 150;
-const TOP: usize = 200;
+const TOP: usize = 150;
 const LANE_HEIGHT: usize = 18;
 /// Further workers share lanes.
 const MAX_LANES: usize = 24;
@@ -121,7 +121,7 @@ impl<'a> Picture<'a> {
         for (column, fault) in by_column {
             let (x, height) = (LEFT + column, self.bottom() - TOP + 6);
             let width = self.column(fault.ended).saturating_sub(column).max(1);
-            let (y, label) = (TOP - 6, text(&fault.label, 44));
+            let (y, label) = (TOP - 6, text(&fault.label, 30));
             writeln!(
                 f,
                 r##"<rect x="{x}" y="{y}" width="{width}" height="{height}" fill="#ececec"><title>{label}</title></rect><path d="M{x} {y}v{height}" stroke="#999"/>"##
