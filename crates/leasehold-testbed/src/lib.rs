@@ -14,6 +14,33 @@
 //! Every call blocks, and proxies run on their own threads, so any test can use them. In an async
 //! test, use a multi-threaded runtime if its tasks must go on meanwhile. As befits a test, a call
 //! that cannot do its job panics and says why.
+//!
+//! # Example
+//!
+//! A primary dies with a write that its replicas never got, and the usual recipe has two holders:
+//!
+//! ```
+//! use leasehold_testbed::{Deployment, History, Mode, Recipe, Topology, ViolationKind};
+//! use std::time::Duration;
+//!
+//! let minute = Duration::from_secs(60);
+//! let deployment = Deployment::builder(Topology::Sentinel).proxied().start();
+//! let history = History::new();
+//! let lock = |worker| {
+//!     let attempt = history.attempt(worker, "job", Mode::Exclusive);
+//!     let guard = Recipe::new(&deployment, minute).try_lock_for("job", minute).unwrap();
+//!     (attempt.enter(None, || guard.is_valid()), guard)
+//! };
+//!
+//! let primary = deployment.primary("job");
+//! deployment.cut_replication(&primary);
+//! let (stay, guard) = lock("first");
+//! history.fault("kill primary", || primary.kill());
+//! let _second = lock("second");
+//! stay.leave(|| guard.is_valid());
+//!
+//! assert_eq!(history.check().count(ViolationKind::Overlap), 1);
+//! ```
 
 #![warn(missing_docs)]
 

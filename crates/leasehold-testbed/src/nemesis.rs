@@ -328,9 +328,7 @@ impl<'a> Nemesis<'a> {
             self.deployment.primary(key).flush();
         }
         let migration = self.deployment.begin_migration(key);
-        for key in migration.remaining_keys().iter().step_by(2) {
-            migration.move_key(key);
-        }
+        migration.move_half();
         std::thread::sleep(self.random_outage() / 4);
         migration.finish();
         forbid_failover("no");

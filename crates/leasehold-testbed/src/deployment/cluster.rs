@@ -2,7 +2,7 @@
 
 use super::Deployment;
 use crate::node::Node;
-use crate::wait::{PATIENCE, Pending, eventually_ok, require};
+use crate::wait::{PATIENCE, Pending, eventually, eventually_ok, require};
 use std::ops::RangeInclusive;
 
 const SHARDS: usize = 3;
@@ -71,7 +71,10 @@ pub(super) fn configure(deployment: &Deployment, node: &Node) -> String {
             format!("master - 0 0 {} connected {first}-{}", shard + 1, next - 1)
         };
         let (port, bus) = (peer.address().port(), peer.bus().announced().port());
-        let name = if options.host_names { ",localhost" } else { "" };
+        let host = if options.host_names { "localhost" } else { "" };
+        // Valkey takes a failover between unequal shard ids for a migration. Redis 7.0 reads the
+        // id as part of the host name, which the first ping then replaces.
+        let name = format!(",{host},shard-id={:040x}", 0xa0 + shard);
         table += &format!(
             "{} {}:{port}@{bus}{name} {myself}{role}\n",
             peer.id(),
@@ -109,14 +112,44 @@ cluster-announce-bus-port {announced_bus}
 /// A node that starts as a primary refuses all keys for two seconds. One that is promoted does not.
 pub(super) fn open(deployment: &Deployment) {
     for node in &deployment.nodes()[..SHARDS] {
-        eventually_ok(PATIENCE, || {
+        eventually_ok(PATIENCE, || -> Pending {
             serves(node)?;
-            require(view(node)?.iter().all(|entry| !entry.suspected), || {
-                format!("{node} lacks a link")
-            })
+            let linked = view(node)?.iter().all(|entry| !entry.suspected);
+            require(linked, || format!("{node} lacks a link"))?;
+            // On a busy machine an ordinary failover can get there first.
+            if !node.is_primary() {
+                node.try_query::<()>(&["CLUSTER", "FAILOVER", "TAKEOVER"])?;
+            }
+            Ok(())
         });
-        node.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
     }
+}
+
+/// The steps of a plain `CLUSTER FAILOVER`, around a takeover. Redis's own version reuses the votes
+/// of a recent election, and then stalls the primary for five seconds and fails.
+pub(super) fn with_writes_drained(
+    deployment: &Deployment,
+    primary: &Node,
+    take_over: impl FnOnce() -> Node,
+) -> Node {
+    primary.run(&[
+        "CLIENT",
+        "PAUSE",
+        &PATIENCE.as_millis().to_string(),
+        "WRITE",
+    ]);
+    let offset = |node: &Node| node.info::<u64>("master_repl_offset");
+    let written = offset(primary);
+    eventually(PATIENCE, || {
+        deployment
+            .replicas(primary)
+            .iter()
+            .all(|replica| offset(replica) >= written)
+    });
+    let heir = take_over();
+    eventually(PATIENCE, || !primary.is_primary());
+    primary.run(&["CLIENT", "UNPAUSE"]);
+    heir
 }
 
 pub(super) fn serves(node: &Node) -> Pending {
@@ -189,6 +222,9 @@ pub(super) fn settle(deployment: &Deployment) -> Pending {
                 format!("{node} has no link to {primary}")
             })?;
         } else {
+            require(!entry.slots.is_empty(), || {
+                format!("{node} is a primary without slots")
+            })?;
             let sharing = agreed
                 .iter()
                 .filter(|other| other.epoch == entry.epoch)

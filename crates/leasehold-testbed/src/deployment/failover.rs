@@ -5,7 +5,7 @@ use crate::node::Node;
 use crate::wait::{PATIENCE, Pending, eventually_ok, require};
 use std::time::{Duration, Instant};
 
-/// Sentinel and Cluster both abandon an ordered failover that takes too long; it is then repeated.
+/// An order to fail over that has had no effect by then is repeated.
 const ORDER_AGAIN_AFTER: Duration = Duration::from_secs(6);
 
 /// Failover and health. Those that change the primary panic unless the topology
@@ -16,7 +16,11 @@ impl Deployment {
     #[track_caller]
     pub fn fail_over(&self, key: &str) -> Node {
         self.wait_until_healthy();
-        let promoted = self.order_failover(key, &["CLUSTER", "FAILOVER"]);
+        let promoted = if self.topology() == Topology::Cluster {
+            cluster::with_writes_drained(self, &self.primary(key), || self.force_failover(key))
+        } else {
+            self.force_failover(key)
+        };
         self.wait_until_healthy();
         promoted
     }
@@ -45,7 +49,24 @@ impl Deployment {
     /// two more seconds, and in Cluster until it hears of the new one.
     #[track_caller]
     pub fn force_failover(&self, key: &str) -> Node {
-        self.order_failover(key, &["CLUSTER", "FAILOVER", "TAKEOVER"])
+        self.assert_fails_over();
+        let old = self.primary(key);
+        let mut ordered: Option<Instant> = None;
+        eventually_ok(PATIENCE, || {
+            let successor = self.successor(key, &old);
+            if successor.is_err() && ordered.is_none_or(|at| at.elapsed() > ORDER_AGAIN_AFTER) {
+                if self.topology() == Topology::Sentinel {
+                    sentinel::order_failover(self)?;
+                } else {
+                    self.replicas(&old)
+                        .first()
+                        .ok_or("no replica is up")?
+                        .try_query::<()>(&["CLUSTER", "FAILOVER", "TAKEOVER"])?;
+                }
+                ordered = Some(Instant::now());
+            }
+            successor
+        })
     }
 
     /// Waits until most witnesses name another primary than `old` for a key, and that one serves.
@@ -91,28 +112,6 @@ impl Deployment {
             "{} has no failover",
             self.topology()
         );
-    }
-
-    #[track_caller]
-    fn order_failover(&self, key: &str, in_cluster: &[&str]) -> Node {
-        self.assert_fails_over();
-        let old = self.primary(key);
-        let mut ordered: Option<Instant> = None;
-        eventually_ok(PATIENCE, || {
-            let successor = self.successor(key, &old);
-            if successor.is_err() && ordered.is_none_or(|at| at.elapsed() > ORDER_AGAIN_AFTER) {
-                if self.topology() == Topology::Sentinel {
-                    sentinel::order_failover(self)?;
-                } else {
-                    self.replicas(&old)
-                        .first()
-                        .ok_or("no replica is up")?
-                        .try_query::<()>(in_cluster)?;
-                }
-                ordered = Some(Instant::now());
-            }
-            successor
-        })
     }
 
     fn successor(&self, key: &str, old: &Node) -> Pending<Node> {

@@ -1,7 +1,7 @@
 //! Moving one slot, in the steps that `redis-cli --cluster reshard` takes.
 
 use super::{Deployment, Topology, cluster};
-use crate::node::Node;
+use crate::node::{ADMIN_USER, Node};
 use crate::wait::{PATIENCE, eventually, eventually_ok};
 
 /// A slot on its way between two primaries. It stays half migrated until [`finish`](Self::finish).
@@ -69,31 +69,34 @@ impl Migration<'_> {
         &self.target
     }
 
-    /// The slot's keys that are still on the source.
+    /// The slot's keys that are still on the source, for display: bytes outside UTF-8 are replaced.
     #[track_caller]
     pub fn remaining_keys(&self) -> Vec<String> {
-        self.source.query(&[
-            "CLUSTER",
-            "GETKEYSINSLOT",
-            &self.slot.to_string(),
-            "1000000",
-        ])
+        self.raw_keys()
+            .iter()
+            .map(|key| String::from_utf8_lossy(key).into_owned())
+            .collect()
     }
 
     /// Moves one key, if it exists.
     #[track_caller]
     pub fn move_key(&self, key: &str) {
-        self.move_keys(&[key]);
+        self.move_keys(&[key.into()]);
+    }
+
+    /// Moves half of the remaining keys, rounded up.
+    #[track_caller]
+    pub fn move_half(&self) {
+        let keys = self.raw_keys();
+        self.move_keys(&keys[keys.len() / 2..]);
     }
 
     /// Moves every key, but leaves the slot with the source.
     #[track_caller]
     pub fn move_all_keys(&self) {
         eventually(PATIENCE, || {
-            let keys = self.remaining_keys();
-            for batch in keys.chunks(1000) {
-                self.move_keys(&batch.iter().map(String::as_str).collect::<Vec<_>>());
-            }
+            let keys = self.raw_keys();
+            self.move_keys(&keys);
             keys.is_empty()
         });
     }
@@ -116,18 +119,29 @@ impl Migration<'_> {
     }
 
     #[track_caller]
-    fn move_keys(&self, keys: &[&str]) {
+    fn raw_keys(&self) -> Vec<Vec<u8>> {
+        self.source.query(&[
+            "CLUSTER",
+            "GETKEYSINSLOT",
+            &self.slot.to_string(),
+            "1000000",
+        ])
+    }
+
+    #[track_caller]
+    fn move_keys(&self, keys: &[Vec<u8>]) {
         let address = self.target.direct_address();
-        let (ip, port) = (address.ip().to_string(), address.port().to_string());
-        let login = ["AUTH2", crate::node::ADMIN_USER, "any"];
-        let command = [
-            &["MIGRATE", &ip, &port, "", "0", "10000", "REPLACE"][..],
-            &login,
-            &["KEYS"],
-            keys,
-        ];
-        // Refused while either side takes the Cluster for down.
-        eventually_ok(PATIENCE, || self.source.try_query::<()>(&command.concat()));
+        for batch in keys.chunks(1000) {
+            let mut command = redis::cmd("MIGRATE");
+            command.arg(address.ip().to_string()).arg(address.port());
+            command
+                .arg(&[
+                    "", "0", "10000", "REPLACE", "AUTH2", ADMIN_USER, "any", "KEYS",
+                ])
+                .arg(batch);
+            // Refused while either side takes the Cluster for down.
+            eventually_ok(PATIENCE, || command.exec(&mut self.source.connect()?));
+        }
     }
 
     #[track_caller]

@@ -197,24 +197,27 @@ fn a_refused_configuration_shows_the_servers_complaint() {
         .start();
 }
 
-/// This test binary again, running only `child_with_a_server`.
-fn child() -> Command {
+/// The calling test again, as a child process. There this call serves a deployment instead.
+fn child_with_a_server() -> Command {
+    if std::env::var_os("TESTBED_CHILD").is_some() {
+        let deployment = Deployment::start(Topology::Single);
+        eprintln!("{}", deployment.node(0).address());
+        std::thread::sleep(DEADLINE);
+        panic!("the parent did not kill this process");
+    }
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--ignored", "--nocapture", "child_with_a_server"]);
+    command.args([
+        "--exact",
+        "--nocapture",
+        std::thread::current().name().unwrap(),
+    ]);
+    command.env("TESTBED_CHILD", "1");
     command
 }
 
 #[test]
-#[ignore = "run as a child process by other tests"]
-fn child_with_a_server() {
-    let deployment = Deployment::start(Topology::Single);
-    eprintln!("{}", deployment.node(0).address());
-    std::thread::sleep(DEADLINE);
-}
-
-#[test]
 fn a_missing_binary_names_the_fix() {
-    let output = child()
+    let output = child_with_a_server()
         .env("LEASEHOLD_TEST_SERVER", "/no/such/server")
         .output()
         .unwrap();
@@ -228,8 +231,9 @@ fn a_missing_binary_names_the_fix() {
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "needs Linux's parent-death signal")]
 fn servers_die_with_a_killed_test_process() {
+    let mut command = child_with_a_server();
     let leftovers = tempfile::tempdir().unwrap();
-    let mut child = child()
+    let mut child = command
         .env("TMPDIR", leftovers.path())
         .stdout(Stdio::null())
         .stderr(Stdio::piped())

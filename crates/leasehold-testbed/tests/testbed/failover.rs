@@ -35,6 +35,8 @@ fn fails_over_there_and_back(topology: Topology) {
     let first = deployment.primary(KEY);
     assert_ne!(deployment.fail_over(KEY), first);
     assert!(!first.is_primary());
+    deployment.fail_over(KEY);
+    deployment.fail_over(KEY);
     deployment.fail_over_to(KEY, &first);
     assert_eq!(deployment.primary(KEY), first);
     assert_eq!(get(&first, KEY).as_deref(), Some("kept"));
@@ -61,11 +63,19 @@ fn a_slot_stays_half_migrated_until_finished() {
     assert_eq!(refusal("{job}a").as_deref(), Some("ASK"));
 
     let target = migration.finish();
+    let binary_key = b"{job}\xff";
+    redis::cmd("SET")
+        .arg(binary_key)
+        .arg(3)
+        .exec(&mut target.connect().unwrap())
+        .unwrap();
     assert_eq!(deployment.primary(KEY), target);
     assert_eq!(refusal("{job}b").as_deref(), Some("MOVED"));
     assert_eq!(get(&target, "{job}b").as_deref(), Some("2"));
-    assert_eq!(
-        get(&deployment.migrate(KEY), "{job}a").as_deref(),
-        Some("1")
-    );
+
+    let onward = deployment.begin_migration(KEY);
+    onward.move_half();
+    assert_eq!(onward.remaining_keys().len(), 1);
+    onward.finish();
+    assert_eq!(deployment.migrate(KEY).query::<u64>(&["DBSIZE"]), 3);
 }
