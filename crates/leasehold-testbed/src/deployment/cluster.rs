@@ -204,16 +204,46 @@ fn by_id<'a>(deployment: &'a Deployment, id: &str) -> Pending<&'a Node> {
         .ok_or("an unknown node id")?)
 }
 
+/// Redis 7.0 tells nobody that it has become a replica, and gossip takes up to half the node
+/// timeout. Meeting a node that it already knows makes it send its state at once.
+fn spread_roles(deployment: &Deployment, views: &[Vec<Entry>]) -> Pending {
+    for (node, own_view) in deployment.nodes().iter().zip(views) {
+        let role_in = |view: &[Entry]| {
+            view.iter()
+                .find(|entry| entry.id == node.id())
+                .map(|entry| entry.follows.clone())
+        };
+        let is_meeting = own_view.len() > views.len();
+        for (peer, peer_view) in deployment.nodes().iter().zip(views) {
+            if !is_meeting && role_in(peer_view) != role_in(own_view) {
+                let (data, bus) = (peer.address(), peer.bus().announced());
+                let [ip, port, bus] = [
+                    data.ip().to_string(),
+                    data.port().to_string(),
+                    bus.port().to_string(),
+                ];
+                node.try_query::<()>(&["CLUSTER", "MEET", &ip, &port, &bus])?;
+            }
+        }
+    }
+    Ok(())
+}
+
 pub(super) fn settle(deployment: &Deployment) -> Pending {
-    let agreed = view(deployment.node(0))?;
-    for node in deployment.nodes() {
+    let views = deployment
+        .nodes()
+        .iter()
+        .map(view)
+        .collect::<Pending<Vec<_>>>()?;
+    spread_roles(deployment, &views)?;
+    let agreed = &views[0];
+    for (node, its) in deployment.nodes().iter().zip(&views) {
         serves(node)?;
-        let its = view(node)?;
         require(its == agreed, || {
             format!("{node} sees {its:?}, but node 0 sees {agreed:?}")
         })?;
     }
-    for entry in &agreed {
+    for entry in agreed {
         let node = by_id(deployment, &entry.id)?;
         require(!entry.suspected, || format!("{node} is suspected"))?;
         if let Some(id) = &entry.follows {
