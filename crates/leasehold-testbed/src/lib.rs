@@ -54,9 +54,7 @@ mod recipe;
 mod wait;
 
 pub use deployment::{Builder, Deployment, Host, Migration, SERVICE, Topology};
-pub use history::{
-    Attempt, Ending, FaultSpan, History, Hold, Mode, Report, Stay, Violation, ViolationKind, now,
-};
+pub use history::{Attempt, Ending, FaultSpan, History, Hold, Mode, Report, Stay, Violation, ViolationKind, now};
 pub use nemesis::{Fault, Nemesis};
 pub use node::{Node, Snapshot};
 pub use proxy::{Link, Member, Proxy, Recorder, Recording};

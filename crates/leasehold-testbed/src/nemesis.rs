@@ -165,11 +165,7 @@ impl<'a> Nemesis<'a> {
 
     /// The faults that [`strike`](Self::strike) picks from.
     pub fn faults(&self) -> Vec<Fault> {
-        self.faults
-            .iter()
-            .copied()
-            .filter(|fault| self.applies(*fault))
-            .collect()
+        self.faults.iter().copied().filter(|fault| self.applies(*fault)).collect()
     }
 
     /// Applies a random fault, recovers from it, and returns which it was. Faults are dealt in
@@ -180,10 +176,7 @@ impl<'a> Nemesis<'a> {
             self.deck = self.faults();
             self.random.shuffle(&mut self.deck);
         }
-        let fault = self
-            .deck
-            .pop()
-            .expect("none of the chosen faults applies to this deployment");
+        let fault = self.deck.pop().expect("none of the chosen faults applies to this deployment");
         self.strike_with(fault);
         fault
     }
@@ -191,11 +184,7 @@ impl<'a> Nemesis<'a> {
     /// Applies one fault, and recovers from it. Panics if it does not apply to the deployment.
     #[track_caller]
     pub fn strike_with(&mut self, fault: Fault) {
-        assert!(
-            self.applies(fault),
-            "\"{fault}\" does not apply to {:?}",
-            self.deployment
-        );
+        assert!(self.applies(fault), "\"{fault}\" does not apply to {:?}", self.deployment);
         self.deployment.wait_until_healthy();
         let key = self.keys[self.random.usize(..self.keys.len())].clone();
         self.history.clone().fault(&fault.to_string(), || {
@@ -232,14 +221,9 @@ impl<'a> Nemesis<'a> {
                 let snapshots: Vec<_> = majority.iter().map(Node::snapshot).collect();
                 self.linger();
                 majority.iter().for_each(Node::kill);
-                majority
-                    .iter()
-                    .zip(&snapshots)
-                    .for_each(|(node, snapshot)| node.restart_from(snapshot));
+                majority.iter().zip(&snapshots).for_each(|(node, snapshot)| node.restart_from(snapshot));
             }
-            Fault::Flush => majority
-                .iter()
-                .for_each(|node| on_primary(node, &["FLUSHALL"])),
+            Fault::Flush => majority.iter().for_each(|node| on_primary(node, &["FLUSHALL"])),
             Fault::KillPrimary => {
                 minority.iter().for_each(Node::kill);
                 self.outlast_failover(key, primary);
@@ -252,18 +236,8 @@ impl<'a> Nemesis<'a> {
             }
             Fault::Partition => {
                 let mut side: Vec<Member> = minority.iter().map(Into::into).collect();
-                side.extend(
-                    self.hosts
-                        .iter()
-                        .filter(|_| self.random.bool())
-                        .map(Member::from),
-                );
-                side.extend(
-                    deployment
-                        .sentinels()
-                        .get(self.random.usize(..6))
-                        .map(Member::from),
-                );
+                side.extend(self.hosts.iter().filter(|_| self.random.bool()).map(Member::from));
+                side.extend(deployment.sentinels().get(self.random.usize(..6)).map(Member::from));
                 deployment.partition(&side);
                 self.outlast_failover(key, primary);
             }
@@ -280,25 +254,17 @@ impl<'a> Nemesis<'a> {
                 deployment.fail_over_to(key, primary);
             }
             Fault::RestartWitness => {
-                let witnesses = if deployment.sentinels().is_empty() {
-                    deployment.nodes()
-                } else {
-                    deployment.sentinels()
-                };
+                let witnesses =
+                    if deployment.sentinels().is_empty() { deployment.nodes() } else { deployment.sentinels() };
                 let others: Vec<_> = witnesses.iter().filter(|node| *node != primary).collect();
                 others[self.random.usize(..others.len())].kill();
                 self.linger();
             }
-            Fault::MigrateSlot | Fault::FlushAndMigrate => {
-                self.migrate(key, fault == Fault::FlushAndMigrate)
-            }
+            Fault::MigrateSlot | Fault::FlushAndMigrate => self.migrate(key, fault == Fault::FlushAndMigrate),
             Fault::KillConnections => deployment.kill_connections(),
             Fault::FlushScripts => deployment.run_on_primaries(&["SCRIPT", "FLUSH"]),
             Fault::PauseClients => {
-                let (length, what) = (
-                    self.random_outage(),
-                    ["WRITE", "ALL"][self.random.usize(..2)],
-                );
+                let (length, what) = (self.random_outage(), ["WRITE", "ALL"][self.random.usize(..2)]);
                 for node in minority {
                     node.run(&["CLIENT", "PAUSE", &length.as_millis().to_string(), what]);
                 }

@@ -45,9 +45,7 @@ impl Endpoint {
     }
 
     pub(crate) fn announced(&self) -> SocketAddr {
-        self.proxy
-            .as_ref()
-            .map_or(self.direct(), |proxy| proxy.address)
+        self.proxy.as_ref().map_or(self.direct(), |proxy| proxy.address)
     }
 }
 
@@ -134,20 +132,12 @@ impl Node {
 
     /// The server's process id, unless it is down.
     pub fn pid(&self) -> Option<u32> {
-        self.0
-            .process
-            .lock()
-            .as_ref()
-            .map(|process| process.child.id())
+        self.0.process.lock().as_ref().map(|process| process.child.id())
     }
 
     /// Whether it is neither killed nor paused.
     pub fn is_up(&self) -> bool {
-        self.0
-            .process
-            .lock()
-            .as_ref()
-            .is_some_and(|process| !process.paused)
+        self.0.process.lock().as_ref().is_some_and(|process| !process.paused)
     }
 
     /// What the server has logged, over all its lives.
@@ -160,13 +150,10 @@ impl Node {
         if !self.is_up() {
             return Err((ErrorKind::Io, "killed or paused", self.to_string()).into());
         }
-        let login = redis::RedisConnectionInfo::default()
-            .set_username(ADMIN_USER)
-            .set_password("any")
-            .set_skip_set_lib_name();
+        let login =
+            redis::RedisConnectionInfo::default().set_username(ADMIN_USER).set_password("any").set_skip_set_lib_name();
         let address = redis::ConnectionAddr::Unix(self.socket_path());
-        let info =
-            redis::IntoConnectionInfo::into_connection_info(address)?.set_redis_settings(login);
+        let info = redis::IntoConnectionInfo::into_connection_info(address)?.set_redis_settings(login);
         let connection = redis::Client::open(info)?.get_connection_with_timeout(PATIENCE)?;
         connection.set_read_timeout(Some(PATIENCE))?;
         Ok(connection)
@@ -182,10 +169,7 @@ impl Node {
     pub fn query<T: FromRedisValue>(&self, command: &[&str]) -> T {
         match self.try_query(command) {
             Ok(reply) => reply,
-            Err(error) => panic!(
-                "{} failed on {self}: {error}",
-                command.first().unwrap_or(&"")
-            ),
+            Err(error) => panic!("{} failed on {self}: {error}", command.first().unwrap_or(&"")),
         }
     }
 
@@ -197,23 +181,17 @@ impl Node {
 
     /// One field of `INFO`, unless the node is down or has no such field.
     pub fn info<T: FromRedisValue>(&self, field: &str) -> Option<T> {
-        self.try_query::<InfoDict>(&["INFO", "all"])
-            .ok()?
-            .get(field)
+        self.try_query::<InfoDict>(&["INFO", "all"]).ok()?.get(field)
     }
 
     /// Whether it is up and takes itself for a primary.
     pub fn is_primary(&self) -> bool {
-        self.info::<String>("role")
-            .is_some_and(|role| role == "master")
+        self.info::<String>("role").is_some_and(|role| role == "master")
     }
 
     /// Whether it has a working replication link to `primary`.
     pub fn replicates(&self, primary: &Node) -> bool {
-        self.follows(primary)
-            && self
-                .info::<String>("master_link_status")
-                .is_some_and(|link| link == "up")
+        self.follows(primary) && self.info::<String>("master_link_status").is_some_and(|link| link == "up")
     }
 
     pub(crate) fn follows(&self, primary: &Node) -> bool {
@@ -231,9 +209,7 @@ impl Node {
     pub fn kill_connections(&self) {
         for kind in ["normal", "pubsub"] {
             // Another call may be killing connections too, ours among them.
-            eventually_ok(PATIENCE, || {
-                self.try_query::<u64>(&["CLIENT", "KILL", "TYPE", kind])
-            });
+            eventually_ok(PATIENCE, || self.try_query::<u64>(&["CLIENT", "KILL", "TYPE", kind]));
         }
     }
 
@@ -312,42 +288,25 @@ impl Node {
 
     #[track_caller]
     pub(crate) fn spawn(&self) {
-        let binary = env::var_os(SERVER_VARIABLE)
-            .filter(|name| !name.is_empty())
-            .unwrap_or("redis-server".into());
-        let log = fs::File::options()
-            .create(true)
-            .append(true)
-            .open(self.file("log"))
-            .expect("a log file");
+        let binary = env::var_os(SERVER_VARIABLE).filter(|name| !name.is_empty()).unwrap_or("redis-server".into());
+        let log = fs::File::options().create(true).append(true).open(self.file("log")).expect("a log file");
         let mut command = Command::new(&binary);
         command.arg(self.file("redis.conf"));
         command.args((self.kind() == Kind::Sentinel).then_some("--sentinel"));
-        command
-            .stdin(Stdio::null())
-            .stdout(log.try_clone().expect("a log file"))
-            .stderr(log);
+        command.stdin(Stdio::null()).stdout(log.try_clone().expect("a log file")).stderr(log);
         let child = process::spawn(command).unwrap_or_else(|error| {
             panic!(
                 "cannot run {binary:?}: {error}; install Redis 7.0 or later (`apt install redis-server`, \
                  `brew install redis`), or set {SERVER_VARIABLE} to a Redis or Valkey server binary"
             )
         });
-        *self.0.process.lock() = Some(Process {
-            child,
-            paused: false,
-        });
+        *self.0.process.lock() = Some(Process { child, paused: false });
     }
 
     #[track_caller]
     pub(crate) fn wait_until_listening(&self) {
         eventually_ok(PATIENCE, || {
-            let exit = self
-                .0
-                .process
-                .lock()
-                .as_mut()
-                .and_then(|process| process.child.try_wait().ok()?);
+            let exit = self.0.process.lock().as_mut().and_then(|process| process.child.try_wait().ok()?);
             if let Some(status) = exit {
                 panic!("{self} ended at start-up with {status}:\n{}", self.log());
             }
@@ -375,11 +334,7 @@ impl Eq for Node {}
 
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = if self.kind() == Kind::Sentinel {
-            "sentinel"
-        } else {
-            "node"
-        };
+        let kind = if self.kind() == Kind::Sentinel { "sentinel" } else { "node" };
         write!(f, "{kind} {}", self.index())
     }
 }

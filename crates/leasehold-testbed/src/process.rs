@@ -30,10 +30,7 @@ impl Port {
         socket.bind(&wildcard.into())?;
         socket.set_reuse_address(true)?;
         let bound = socket.local_addr()?.as_socket().expect("an IP socket");
-        Ok(Self {
-            address: SocketAddr::new(ip, bound.port()),
-            _claim: socket,
-        })
+        Ok(Self { address: SocketAddr::new(ip, bound.port()), _claim: socket })
     }
 }
 
@@ -53,9 +50,7 @@ pub(crate) fn spawn(mut command: Command) -> io::Result<Child> {
 
     die_with_parent(&mut command);
     let (reply, spawned) = mpsc::channel();
-    SPAWNER
-        .send((command, reply))
-        .map_err(|_| io::Error::other("the spawning thread died"))?;
+    SPAWNER.send((command, reply)).map_err(|_| io::Error::other("the spawning thread died"))?;
     spawned.recv().map_err(io::Error::other)?
 }
 

@@ -14,8 +14,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 const RENEW: &str = "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('PEXPIRE', KEYS[1], ARGV[2]) end";
-const RELEASE: &str =
-    "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end";
+const RELEASE: &str = "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end";
 const TIMEOUT: Duration = Duration::from_millis(300);
 const RETRY: Duration = Duration::from_millis(10);
 
@@ -38,9 +37,7 @@ impl Recipe {
 
     /// A client on a named host.
     pub fn on_host(deployment: &Deployment, host: &Host, lease: Duration) -> Self {
-        let login = RedisConnectionInfo::default()
-            .set_username(HOST_USER)
-            .set_password(host.name());
+        let login = RedisConnectionInfo::default().set_username(HOST_USER).set_password(host.name());
         Self::with_login(deployment, lease, login)
     }
 
@@ -54,30 +51,19 @@ impl Recipe {
         let routes = match deployment.topology() {
             Topology::Sentinel => vec![route(deployment.sentinels())],
             Topology::Cluster => vec![route(deployment.nodes())],
-            Topology::Single | Topology::Quorum(_) => {
-                deployment.nodes().chunks(1).map(route).collect()
-            }
+            Topology::Single | Topology::Quorum(_) => deployment.nodes().chunks(1).map(route).collect(),
         };
-        Self {
-            routes: Arc::new(Mutex::new(routes)),
-            lease,
-        }
+        Self { routes: Arc::new(Mutex::new(routes)), lease }
     }
 
     /// Polls for the lock on `key`, through errors too, for up to `wait`.
     pub fn try_lock_for(&self, key: &str, wait: Duration) -> Option<RecipeGuard> {
         let began = Instant::now();
         loop {
-            let claim = Claim {
-                recipe: self.clone(),
-                key: key.into(),
-                owner: fastrand::u128(..).to_string(),
-            };
+            let claim = Claim { recipe: self.clone(), key: key.into(), owner: fastrand::u128(..).to_string() };
             let sent = Instant::now();
             let lease_ms = self.lease.as_millis().to_string();
-            if self.vote(redis::cmd("SET").arg(&[key, &claim.owner, "NX", "PX", &lease_ms]))
-                == Some(true)
-            {
+            if self.vote(redis::cmd("SET").arg(&[key, &claim.owner, "NX", "PX", &lease_ms])) == Some(true) {
                 return Some(RecipeGuard::keep(claim, sent));
             }
             claim.run(RELEASE);
@@ -91,27 +77,16 @@ impl Recipe {
     /// Whether a majority replied with a value or with nil. `None` if errors leave that open.
     fn vote(&self, command: &Cmd) -> Option<bool> {
         let mut routes = self.routes.lock();
-        let replies: Vec<_> = routes
-            .iter_mut()
-            .map(|route| route.send(command).ok())
-            .collect();
-        let has_majority = |vote: &bool| {
-            replies
-                .iter()
-                .filter(|reply| **reply == Some(*vote))
-                .count()
-                * 2
-                > replies.len()
-        };
+        let replies: Vec<_> = routes.iter_mut().map(|route| route.send(command).ok()).collect();
+        let has_majority =
+            |vote: &bool| replies.iter().filter(|reply| **reply == Some(*vote)).count() * 2 > replies.len();
         [true, false].into_iter().find(has_majority)
     }
 }
 
 impl fmt::Debug for Recipe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Recipe")
-            .field("lease", &self.lease)
-            .finish_non_exhaustive()
+        f.debug_struct("Recipe").field("lease", &self.lease).finish_non_exhaustive()
     }
 }
 
@@ -124,8 +99,7 @@ struct Claim {
 impl Claim {
     fn run(&self, script: &str) -> Option<bool> {
         let lease_ms = self.recipe.lease.as_millis().to_string();
-        self.recipe
-            .vote(redis::cmd("EVAL").arg(&[script, "1", &self.key, &self.owner, &lease_ms]))
+        self.recipe.vote(redis::cmd("EVAL").arg(&[script, "1", &self.key, &self.owner, &lease_ms]))
     }
 }
 
@@ -158,10 +132,7 @@ impl RecipeGuard {
             }
             claim.run(RELEASE);
         });
-        Self {
-            valid_until,
-            renewer: Some((stop, renewer)),
-        }
+        Self { valid_until, renewer: Some((stop, renewer)) }
     }
 
     /// Whether the last confirmed lease is still running, and no renewal was refused.
@@ -196,12 +167,8 @@ impl Route {
         if let Err(error) = &reply
             && let Some((address, _slot)) = error.redirect_node()
         {
-            let port = address
-                .rsplit(':')
-                .next()
-                .and_then(|port| port.parse().ok());
-            connection =
-                self.open(port.ok_or((ErrorKind::Parse, "a redirection without a port"))?)?;
+            let port = address.rsplit(':').next().and_then(|port| port.parse().ok());
+            connection = self.open(port.ok_or((ErrorKind::Parse, "a redirection without a port"))?)?;
             redis::cmd("ASKING").exec(&mut connection)?;
             reply = command.query(&mut connection);
         }
@@ -216,19 +183,16 @@ impl Route {
         if !self.seeds_are_sentinels {
             return Ok(seed);
         }
-        let (_host, port): (String, u16) = redis::cmd("SENTINEL")
-            .arg(&["GET-MASTER-ADDR-BY-NAME", SERVICE])
-            .query(&mut seed)?;
+        let (_host, port): (String, u16) =
+            redis::cmd("SENTINEL").arg(&["GET-MASTER-ADDR-BY-NAME", SERVICE]).query(&mut seed)?;
         self.open(port)
     }
 
     /// All nodes of a deployment share one loopback address.
     fn open(&self, port: u16) -> RedisResult<Connection> {
         let info = (self.seeds[0].ip().to_string(), port).into_connection_info()?;
-        let connection = redis::Client::open(
-            info.set_redis_settings(self.login.clone().set_skip_set_lib_name()),
-        )?
-        .get_connection_with_timeout(TIMEOUT)?;
+        let connection = redis::Client::open(info.set_redis_settings(self.login.clone().set_skip_set_lib_name()))?
+            .get_connection_with_timeout(TIMEOUT)?;
         connection.set_read_timeout(Some(TIMEOUT))?;
         Ok(connection)
     }

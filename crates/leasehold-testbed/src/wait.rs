@@ -22,10 +22,7 @@ pub fn eventually(deadline: Duration, mut condition: impl FnMut() -> bool) {
 ///
 /// With the last error, if it does not succeed within `deadline`.
 #[track_caller]
-pub fn eventually_ok<T, E: Display>(
-    deadline: Duration,
-    mut attempt: impl FnMut() -> Result<T, E>,
-) -> T {
+pub fn eventually_ok<T, E: Display>(deadline: Duration, mut attempt: impl FnMut() -> Result<T, E>) -> T {
     let began = Instant::now();
     loop {
         let waited = began.elapsed();

@@ -20,11 +20,7 @@ pub(crate) struct Login {
 
 impl Login {
     pub(super) fn new(user: Option<&str>, password: &str, rules: &str) -> Self {
-        Self {
-            user: user.map(Into::into),
-            password: password.into(),
-            rules: rules.into(),
-        }
+        Self { user: user.map(Into::into), password: password.into(), rules: rules.into() }
     }
 
     fn config(&self) -> String {
@@ -32,11 +28,7 @@ impl Login {
             None => format!("requirepass {}", quote(&self.password)),
             Some(user) => {
                 let password = quote(&format!(">{}", self.password));
-                format!(
-                    "user default off\nuser {} on {password} {}",
-                    quote(user),
-                    self.rules
-                )
+                format!("user default off\nuser {} on {password} {}", quote(user), self.rules)
             }
         }
     }
@@ -166,10 +158,7 @@ impl Builder {
     /// If the server binary is missing or refuses the configuration, or the options conflict.
     #[track_caller]
     pub fn start(self) -> Deployment {
-        assert!(
-            self.topology != Topology::Quorum(0),
-            "a quorum needs servers; use 3 or 5"
-        );
+        assert!(self.topology != Topology::Quorum(0), "a quorum needs servers; use 3 or 5");
         assert!(
             !(self.proxied && self.topology.fails_over() && self.ip.is_ipv6()),
             "proxies tell nodes apart by their IPv4 addresses; drop `ipv6` or `proxied`"
@@ -179,11 +168,7 @@ impl Builder {
 
     /// The host by which nodes are known, without brackets.
     pub(super) fn host(&self) -> String {
-        if self.host_names {
-            "localhost".into()
-        } else {
-            self.ip.to_string()
-        }
+        if self.host_names { "localhost".into() } else { self.ip.to_string() }
     }
 
     /// A node's whole configuration, given the lines that its place in the topology needs.
@@ -194,14 +179,7 @@ impl Builder {
             format!("dir {}", path(&node.file(""))),
             format!("unixsocket {}", path(&node.socket_path())),
             // `localhost` may resolve to either family.
-            format!(
-                "bind {}",
-                if self.host_names {
-                    "127.0.0.1 -::1".into()
-                } else {
-                    self.host()
-                }
-            ),
+            format!("bind {}", if self.host_names { "127.0.0.1 -::1".into() } else { self.host() }),
             format!("user {ADMIN_USER} on nopass {EVERY_PERMISSION}"),
         ];
         if self.proxied {

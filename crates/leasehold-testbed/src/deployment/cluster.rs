@@ -35,11 +35,7 @@ impl Entry {
         Some(Self {
             id: id.into(),
             suspected: flags.split(',').any(|flag| flag.starts_with("fail")) || link != "connected",
-            epoch: if follows.is_some() {
-                0
-            } else {
-                epoch.parse().ok()?
-            },
+            epoch: if follows.is_some() { 0 } else { epoch.parse().ok()? },
             follows,
             slots: slots.iter().filter_map(range).collect(),
         })
@@ -61,11 +57,7 @@ pub(super) fn configure(deployment: &Deployment, node: &Node) -> String {
         let myself = if peer == node { "myself," } else { "" };
         // The roles are the wrong way round until `open` swaps them.
         let role = if peer.index() < SHARDS {
-            format!(
-                "slave {} 0 0 {} connected",
-                deployment.node(shard + SHARDS).id(),
-                shard + 1
-            )
+            format!("slave {} 0 0 {} connected", deployment.node(shard + SHARDS).id(), shard + 1)
         } else {
             let (first, next) = (shard * SLOTS / SHARDS, (shard + 1) * SLOTS / SHARDS);
             format!("master - 0 0 {} connected {first}-{}", shard + 1, next - 1)
@@ -75,16 +67,9 @@ pub(super) fn configure(deployment: &Deployment, node: &Node) -> String {
         // Valkey takes a failover between unequal shard ids for a migration. Redis 7.0 reads the
         // id as part of the host name, which the first ping then replaces.
         let name = format!(",{host},shard-id={:040x}", 0xa0 + shard);
-        table += &format!(
-            "{} {}:{port}@{bus}{name} {myself}{role}\n",
-            peer.id(),
-            options.ip
-        );
+        table += &format!("{} {}:{port}@{bus}{name} {myself}{role}\n", peer.id(), options.ip);
     }
-    node.write(
-        "nodes.conf",
-        format!("{table}vars currentEpoch {SHARDS} lastVoteEpoch 0\n"),
-    );
+    node.write("nodes.conf", format!("{table}vars currentEpoch {SHARDS} lastVoteEpoch 0\n"));
 
     let mut config = format!(
         "cluster-enabled yes
@@ -127,25 +112,11 @@ pub(super) fn open(deployment: &Deployment) {
 
 /// The steps of a plain `CLUSTER FAILOVER`, around a takeover. Redis's own version reuses the votes
 /// of a recent election, and then stalls the primary for five seconds and fails.
-pub(super) fn with_writes_drained(
-    deployment: &Deployment,
-    primary: &Node,
-    take_over: impl FnOnce() -> Node,
-) -> Node {
-    primary.run(&[
-        "CLIENT",
-        "PAUSE",
-        &PATIENCE.as_millis().to_string(),
-        "WRITE",
-    ]);
+pub(super) fn with_writes_drained(deployment: &Deployment, primary: &Node, take_over: impl FnOnce() -> Node) -> Node {
+    primary.run(&["CLIENT", "PAUSE", &PATIENCE.as_millis().to_string(), "WRITE"]);
     let offset = |node: &Node| node.info::<u64>("master_repl_offset");
     let written = offset(primary);
-    eventually(PATIENCE, || {
-        deployment
-            .replicas(primary)
-            .iter()
-            .all(|replica| offset(replica) >= written)
-    });
+    eventually(PATIENCE, || deployment.replicas(primary).iter().all(|replica| offset(replica) >= written));
     let heir = take_over();
     eventually(PATIENCE, || !primary.is_primary());
     primary.run(&["CLIENT", "UNPAUSE"]);
@@ -154,28 +125,17 @@ pub(super) fn with_writes_drained(
 
 pub(super) fn serves(node: &Node) -> Pending {
     let state: redis::InfoDict = node.try_query(&["CLUSTER", "INFO"])?;
-    require(
-        state.get::<String>("cluster_state").as_deref() == Some("ok"),
-        || format!("{node} sees the Cluster down"),
-    )
+    require(state.get::<String>("cluster_state").as_deref() == Some("ok"), || format!("{node} sees the Cluster down"))
 }
 
 pub(super) fn slot(deployment: &Deployment, key: &str) -> Pending<u16> {
     let ask = |node: &Node| node.try_query(&["CLUSTER", "KEYSLOT", key]).ok();
-    Ok(deployment
-        .nodes()
-        .iter()
-        .find_map(ask)
-        .ok_or("no node is up")?)
+    Ok(deployment.nodes().iter().find_map(ask).ok_or("no node is up")?)
 }
 
 /// Each node's opinion of who owns a slot, with that owner's configuration epoch.
 fn opinions(deployment: &Deployment, slot: u16) -> Vec<(u64, Node)> {
-    let entries = deployment
-        .nodes()
-        .iter()
-        .filter_map(|node| view(node).ok())
-        .flatten();
+    let entries = deployment.nodes().iter().filter_map(|node| view(node).ok()).flatten();
     entries
         .filter(|entry| entry.slots.iter().any(|range| range.contains(&slot)))
         .filter_map(|entry| Some((entry.epoch, by_id(deployment, &entry.id).ok()?.clone())))
@@ -184,9 +144,7 @@ fn opinions(deployment: &Deployment, slot: u16) -> Vec<(u64, Node)> {
 
 /// The claim with the highest epoch, which is the one that will prevail.
 pub(super) fn owner(deployment: &Deployment, slot: u16) -> Pending<Node> {
-    let newest = opinions(deployment, slot)
-        .into_iter()
-        .max_by_key(|(epoch, _)| *epoch);
+    let newest = opinions(deployment, slot).into_iter().max_by_key(|(epoch, _)| *epoch);
     Ok(newest.ok_or("no node knows the slot's owner")?.1)
 }
 
@@ -197,31 +155,20 @@ pub(super) fn is_known_owner(deployment: &Deployment, slot: u16, node: &Node) ->
 }
 
 fn by_id<'a>(deployment: &'a Deployment, id: &str) -> Pending<&'a Node> {
-    Ok(deployment
-        .nodes()
-        .iter()
-        .find(|node| node.id() == id)
-        .ok_or("an unknown node id")?)
+    Ok(deployment.nodes().iter().find(|node| node.id() == id).ok_or("an unknown node id")?)
 }
 
 /// Redis 7.0 tells nobody that it has become a replica, and gossip takes up to half the node
 /// timeout. Meeting a node that it already knows makes it send its state at once.
 fn spread_roles(deployment: &Deployment, views: &[Vec<Entry>]) -> Pending {
     for (node, own_view) in deployment.nodes().iter().zip(views) {
-        let role_in = |view: &[Entry]| {
-            view.iter()
-                .find(|entry| entry.id == node.id())
-                .map(|entry| entry.follows.clone())
-        };
+        let role_in =
+            |view: &[Entry]| view.iter().find(|entry| entry.id == node.id()).map(|entry| entry.follows.clone());
         let is_meeting = own_view.len() > views.len();
         for (peer, peer_view) in deployment.nodes().iter().zip(views) {
             if !is_meeting && role_in(peer_view) != role_in(own_view) {
                 let (data, bus) = (peer.address(), peer.bus().announced());
-                let [ip, port, bus] = [
-                    data.ip().to_string(),
-                    data.port().to_string(),
-                    bus.port().to_string(),
-                ];
+                let [ip, port, bus] = [data.ip().to_string(), data.port().to_string(), bus.port().to_string()];
                 node.try_query::<()>(&["CLUSTER", "MEET", &ip, &port, &bus])?;
             }
         }
@@ -230,35 +177,22 @@ fn spread_roles(deployment: &Deployment, views: &[Vec<Entry>]) -> Pending {
 }
 
 pub(super) fn settle(deployment: &Deployment) -> Pending {
-    let views = deployment
-        .nodes()
-        .iter()
-        .map(view)
-        .collect::<Pending<Vec<_>>>()?;
+    let views = deployment.nodes().iter().map(view).collect::<Pending<Vec<_>>>()?;
     spread_roles(deployment, &views)?;
     let agreed = &views[0];
     for (node, its) in deployment.nodes().iter().zip(&views) {
         serves(node)?;
-        require(its == agreed, || {
-            format!("{node} sees {its:?}, but node 0 sees {agreed:?}")
-        })?;
+        require(its == agreed, || format!("{node} sees {its:?}, but node 0 sees {agreed:?}"))?;
     }
     for entry in agreed {
         let node = by_id(deployment, &entry.id)?;
         require(!entry.suspected, || format!("{node} is suspected"))?;
         if let Some(id) = &entry.follows {
             let primary = by_id(deployment, id)?;
-            require(node.replicates(primary), || {
-                format!("{node} has no link to {primary}")
-            })?;
+            require(node.replicates(primary), || format!("{node} has no link to {primary}"))?;
         } else {
-            require(!entry.slots.is_empty(), || {
-                format!("{node} is a primary without slots")
-            })?;
-            let sharing = agreed
-                .iter()
-                .filter(|other| other.epoch == entry.epoch)
-                .count();
+            require(!entry.slots.is_empty(), || format!("{node} is a primary without slots"))?;
+            let sharing = agreed.iter().filter(|other| other.epoch == entry.epoch).count();
             require(sharing == 1, || format!("{node} shares its epoch"))?;
         }
     }

@@ -37,9 +37,7 @@ impl Deployment {
                 sentinel::knows_priority(self, heir, "1")?;
                 self.fail_over(key);
             }
-            require(self.primary(key) == *heir, || {
-                format!("{heir} was not promoted")
-            })
+            require(self.primary(key) == *heir, || format!("{heir} was not promoted"))
         });
         set_priority("100");
     }
@@ -107,11 +105,7 @@ impl Deployment {
 
     #[track_caller]
     fn assert_fails_over(&self) {
-        assert!(
-            self.topology().fails_over(),
-            "{} has no failover",
-            self.topology()
-        );
+        assert!(self.topology().fails_over(), "{} has no failover", self.topology());
     }
 
     fn successor(&self, key: &str, old: &Node) -> Pending<Node> {

@@ -38,10 +38,7 @@ impl Host {
 
     /// The link between this host and one node.
     pub fn link_to(&self, node: &Node) -> Link {
-        self.link.rescoped(Scope::Clients {
-            host: Some(self.name.clone()),
-            to: Some(node.index()),
-        })
+        self.link.rescoped(Scope::Clients { host: Some(self.name.clone()), to: Some(node.index()) })
     }
 }
 
@@ -65,48 +62,23 @@ impl Deployment {
     /// proxies know it; so there are no hosts under TLS.
     #[track_caller]
     pub fn host(&self, name: &str) -> Host {
-        assert!(
-            self.options.tls.is_none(),
-            "proxies cannot tell hosts apart under TLS; use `clients`"
-        );
+        assert!(self.options.tls.is_none(), "proxies cannot tell hosts apart under TLS; use `clients`");
         assert!(!name.is_empty(), "a host needs a name");
-        let link = Link::new(
-            self.network(),
-            Scope::Clients {
-                host: Some(name.into()),
-                to: None,
-            },
-        );
+        let link = Link::new(self.network(), Scope::Clients { host: Some(name.into()), to: None });
         let login = Login::new(Some(HOST_USER), name, "");
-        Host {
-            name: name.into(),
-            url: self.url_as(Some(&login), Some(&login), ""),
-            link,
-        }
+        Host { name: name.into(), url: self.url_as(Some(&login), Some(&login), ""), link }
     }
 
     /// The links of all clients, on a named host or not.
     #[track_caller]
     pub fn clients(&self) -> Link {
-        Link::new(
-            self.network(),
-            Scope::Clients {
-                host: None,
-                to: None,
-            },
-        )
+        Link::new(self.network(), Scope::Clients { host: None, to: None })
     }
 
     /// The links of all clients to one node.
     #[track_caller]
     pub fn clients_of(&self, node: &Node) -> Link {
-        Link::new(
-            self.network(),
-            Scope::Clients {
-                host: None,
-                to: Some(node.index()),
-            },
-        )
+        Link::new(self.network(), Scope::Clients { host: None, to: Some(node.index()) })
     }
 
     /// Silently stops replication from `primary`, which Sentinel and the Cluster bus do not notice.
@@ -114,11 +86,7 @@ impl Deployment {
     #[track_caller]
     pub fn cut_replication(&self, primary: &Node) {
         for node in self.nodes().iter().filter(|node| *node != primary) {
-            Link::new(
-                self.network(),
-                Scope::Replication(primary.index(), node.index()),
-            )
-            .black_hole();
+            Link::new(self.network(), Scope::Replication(primary.index(), node.index())).black_hole();
         }
     }
 
@@ -144,8 +112,6 @@ impl Deployment {
 
     #[track_caller]
     fn network(&self) -> &Arc<Network> {
-        self.network
-            .as_ref()
-            .expect("this needs proxies: start with `Deployment::builder(..).proxied()`")
+        self.network.as_ref().expect("this needs proxies: start with `Deployment::builder(..).proxied()`")
     }
 }

@@ -19,11 +19,7 @@ impl Deployment {
     /// The slot of a key.
     #[track_caller]
     pub fn slot(&self, key: &str) -> u16 {
-        assert_eq!(
-            self.topology(),
-            Topology::Cluster,
-            "only a Cluster has slots"
-        );
+        assert_eq!(self.topology(), Topology::Cluster, "only a Cluster has slots");
         eventually_ok(PATIENCE, || cluster::slot(self, key))
     }
 
@@ -46,12 +42,7 @@ impl Deployment {
     #[track_caller]
     pub fn begin_migration_to(&self, key: &str, target: &Node) -> Migration<'_> {
         let (slot, source) = (self.slot(key), self.primary(key));
-        let migration = Migration {
-            deployment: self,
-            slot,
-            source,
-            target: target.clone(),
-        };
+        let migration = Migration { deployment: self, slot, source, target: target.clone() };
         migration.set_slot(target, "IMPORTING", &migration.source);
         migration.set_slot(&migration.source, "MIGRATING", target);
         migration
@@ -72,10 +63,7 @@ impl Migration<'_> {
     /// The slot's keys that are still on the source, for display: bytes outside UTF-8 are replaced.
     #[track_caller]
     pub fn remaining_keys(&self) -> Vec<String> {
-        self.raw_keys()
-            .iter()
-            .map(|key| String::from_utf8_lossy(key).into_owned())
-            .collect()
+        self.raw_keys().iter().map(|key| String::from_utf8_lossy(key).into_owned()).collect()
     }
 
     /// Moves one key, if it exists.
@@ -107,12 +95,7 @@ impl Migration<'_> {
     pub fn finish(self) -> Node {
         self.move_all_keys();
         self.set_slot(&self.target, "NODE", &self.target);
-        for node in self
-            .deployment
-            .primaries()
-            .iter()
-            .filter(|node| **node != self.target)
-        {
+        for node in self.deployment.primaries().iter().filter(|node| **node != self.target) {
             self.set_slot(node, "NODE", &self.target);
         }
         self.target
@@ -120,12 +103,7 @@ impl Migration<'_> {
 
     #[track_caller]
     fn raw_keys(&self) -> Vec<Vec<u8>> {
-        self.source.query(&[
-            "CLUSTER",
-            "GETKEYSINSLOT",
-            &self.slot.to_string(),
-            "1000000",
-        ])
+        self.source.query(&["CLUSTER", "GETKEYSINSLOT", &self.slot.to_string(), "1000000"])
     }
 
     #[track_caller]
@@ -134,11 +112,7 @@ impl Migration<'_> {
         for batch in keys.chunks(1000) {
             let mut command = redis::cmd("MIGRATE");
             command.arg(address.ip().to_string()).arg(address.port());
-            command
-                .arg(&[
-                    "", "0", "10000", "REPLACE", "AUTH2", ADMIN_USER, "any", "KEYS",
-                ])
-                .arg(batch);
+            command.arg(&["", "0", "10000", "REPLACE", "AUTH2", ADMIN_USER, "any", "KEYS"]).arg(batch);
             // Refused while either side takes the Cluster for down.
             eventually_ok(PATIENCE, || command.exec(&mut self.source.connect()?));
         }
@@ -147,13 +121,7 @@ impl Migration<'_> {
     #[track_caller]
     fn set_slot(&self, on: &Node, state: &str, peer: &Node) {
         // Refused until `on` has heard that `peer` is a primary, if it has only just become one.
-        let command = [
-            "CLUSTER",
-            "SETSLOT",
-            &self.slot.to_string(),
-            state,
-            &peer.id(),
-        ];
+        let command = ["CLUSTER", "SETSLOT", &self.slot.to_string(), state, &peer.id()];
         eventually_ok(PATIENCE, || on.try_query::<()>(&command));
     }
 }

@@ -79,11 +79,7 @@ impl FromStr for Topology {
         let mut known = Self::ALL.into_iter().chain([Self::Quorum(5)]);
         known
             .find(|topology| topology.to_string() == wanted)
-            .ok_or_else(|| {
-                format!(
-                    "unknown topology {name:?}; use single, sentinel, cluster, quorum3 or quorum5"
-                )
-            })
+            .ok_or_else(|| format!("unknown topology {name:?}; use single, sentinel, cluster, quorum3 or quorum5"))
     }
 }
 
@@ -120,27 +116,10 @@ impl Deployment {
         }
         let network = options.proxied.then(Arc::default);
         let node = |(index, kind): (usize, Kind)| {
-            Node::new(
-                index,
-                kind,
-                directory.path().join(index.to_string()),
-                options.ip,
-                network.as_ref(),
-            )
+            Node::new(index, kind, directory.path().join(index.to_string()), options.ip, network.as_ref())
         };
-        let members = options
-            .topology
-            .kinds()
-            .into_iter()
-            .enumerate()
-            .map(node)
-            .collect();
-        let deployment = Self {
-            options,
-            members,
-            network,
-            directory,
-        };
+        let members = options.topology.kinds().into_iter().enumerate().map(node).collect();
+        let deployment = Self { options, members, network, directory };
 
         for node in &deployment.members {
             let role = match deployment.topology() {
@@ -148,20 +127,11 @@ impl Deployment {
                 Topology::Cluster => cluster::configure(&deployment, node),
                 Topology::Single | Topology::Quorum(_) => String::new(),
             };
-            node.write(
-                "redis.conf",
-                deployment
-                    .options
-                    .render(node, deployment.directory(), &role),
-            );
+            node.write("redis.conf", deployment.options.render(node, deployment.directory(), &role));
         }
         // Whoever finds its primary missing tries again only a second later.
         let nodes = deployment.nodes();
-        let first = if deployment.topology() == Topology::Sentinel {
-            1
-        } else {
-            nodes.len()
-        };
+        let first = if deployment.topology() == Topology::Sentinel { 1 } else { nodes.len() };
         for wave in [&nodes[..first], &nodes[first..], deployment.sentinels()] {
             wave.iter().for_each(Node::spawn);
             wave.iter().for_each(Node::wait_until_listening);
@@ -186,9 +156,7 @@ impl Deployment {
 
     /// The data nodes, up or not.
     pub fn nodes(&self) -> &[Node] {
-        &self.members[..self
-            .members
-            .partition_point(|node| node.kind() != Kind::Sentinel)]
+        &self.members[..self.members.partition_point(|node| node.kind() != Kind::Sentinel)]
     }
 
     /// The sentinels, if there are any.
@@ -219,20 +187,12 @@ impl Deployment {
 
     /// Every node that is up and takes itself for a primary.
     pub fn primaries(&self) -> Vec<Node> {
-        self.nodes()
-            .iter()
-            .filter(|node| node.is_primary())
-            .cloned()
-            .collect()
+        self.nodes().iter().filter(|node| node.is_primary()).cloned().collect()
     }
 
     /// Every node that is up and set to replicate `primary`.
     pub fn replicas(&self, primary: &Node) -> Vec<Node> {
-        self.nodes()
-            .iter()
-            .filter(|node| node.follows(primary))
-            .cloned()
-            .collect()
+        self.nodes().iter().filter(|node| node.follows(primary)).cloned().collect()
     }
 
     /// Runs a command on a key's primary and returns the reply. In a quorum it runs on every node
@@ -263,13 +223,8 @@ impl Deployment {
     /// The keys in database 0 of all primaries, sorted, each once.
     #[track_caller]
     pub fn keys(&self) -> Vec<String> {
-        let keys = self
-            .primaries()
-            .into_iter()
-            .flat_map(|node| node.query::<Vec<Vec<u8>>>(&["KEYS", "*"]));
-        let keys: std::collections::BTreeSet<_> = keys
-            .map(|key| String::from_utf8_lossy(&key).into_owned())
-            .collect();
+        let keys = self.primaries().into_iter().flat_map(|node| node.query::<Vec<Vec<u8>>>(&["KEYS", "*"]));
+        let keys: std::collections::BTreeSet<_> = keys.map(|key| String::from_utf8_lossy(&key).into_owned()).collect();
         keys.into_iter().collect()
     }
 
@@ -282,10 +237,7 @@ impl Deployment {
     /// Closes every client's connections to every data node that is up.
     #[track_caller]
     pub fn kill_connections(&self) {
-        self.nodes()
-            .iter()
-            .filter(|node| node.is_up())
-            .for_each(Node::kill_connections);
+        self.nodes().iter().filter(|node| node.is_up()).for_each(Node::kill_connections);
     }
 
     fn find_primary(&self, key: &str) -> Pending<Node> {
@@ -304,10 +256,7 @@ impl Drop for Deployment {
             if std::thread::panicking() {
                 let log = node.log();
                 let lines: Vec<_> = log.lines().collect();
-                eprintln!(
-                    "--- {node:?}\n{}",
-                    lines[lines.len().saturating_sub(12)..].join("\n")
-                );
+                eprintln!("--- {node:?}\n{}", lines[lines.len().saturating_sub(12)..].join("\n"));
             }
         }
     }
@@ -315,9 +264,6 @@ impl Drop for Deployment {
 
 impl fmt::Debug for Deployment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Deployment")
-            .field(&self.topology())
-            .field(&self.members)
-            .finish()
+        f.debug_tuple("Deployment").field(&self.topology()).field(&self.members).finish()
     }
 }

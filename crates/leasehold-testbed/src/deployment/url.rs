@@ -23,33 +23,17 @@ impl Deployment {
 
     /// The address with more query options, such as `lease=1s&grace=2s`.
     pub fn url_with(&self, options: &str) -> String {
-        self.url_as(
-            self.options.login.as_ref(),
-            self.options.sentinel_login.as_ref(),
-            options,
-        )
+        self.url_as(self.options.login.as_ref(), self.options.sentinel_login.as_ref(), options)
     }
 
     /// The first node's Unix socket as a `redis+unix://` address, without credentials.
     pub fn unix_url(&self) -> String {
         let path = self.node(0).socket_path();
-        format!(
-            "redis+unix://{}",
-            utf8_percent_encode(&path.to_string_lossy(), IN_QUERY)
-        )
+        format!("redis+unix://{}", utf8_percent_encode(&path.to_string_lossy(), IN_QUERY))
     }
 
-    pub(super) fn url_as(
-        &self,
-        login: Option<&Login>,
-        sentinel_login: Option<&Login>,
-        options: &str,
-    ) -> String {
-        let scheme = if self.options.tls.is_some() {
-            "rediss"
-        } else {
-            "redis"
-        };
+    pub(super) fn url_as(&self, login: Option<&Login>, sentinel_login: Option<&Login>, options: &str) -> String {
+        let scheme = if self.options.tls.is_some() { "rediss" } else { "redis" };
         let (suffix, seeds, path) = match self.topology() {
             Topology::Single => ("", self.nodes(), String::new()),
             Topology::Sentinel => ("+sentinel", self.sentinels(), format!("/{SERVICE}")),
@@ -58,20 +42,13 @@ impl Deployment {
         };
         let userinfo = login.map_or(String::new(), |login| {
             let user = utf8_percent_encode(login.user.as_deref().unwrap_or(""), IN_USERINFO);
-            format!(
-                "{user}:{}@",
-                utf8_percent_encode(&login.password, IN_USERINFO)
-            )
+            format!("{user}:{}@", utf8_percent_encode(&login.password, IN_USERINFO))
         });
         let seeds: Vec<_> = seeds.iter().map(|node| self.authority(node)).collect();
         let mut query = self.own_options(sentinel_login);
         query.extend((!options.is_empty()).then(|| options.to_owned()));
         let mark = if query.is_empty() { "" } else { "?" };
-        format!(
-            "{scheme}{suffix}://{userinfo}{}{path}{mark}{}",
-            seeds.join(","),
-            query.join("&")
-        )
+        format!("{scheme}{suffix}://{userinfo}{}{path}{mark}{}", seeds.join(","), query.join("&"))
     }
 
     fn authority(&self, node: &Node) -> String {
@@ -93,14 +70,8 @@ impl Deployment {
             pairs.push(("ca_file", file("ca.crt")));
         }
         if self.options.tls == Some(Tls::Mutual) {
-            pairs.extend([
-                ("cert_file", file("client.crt")),
-                ("key_file", file("client.key")),
-            ]);
+            pairs.extend([("cert_file", file("client.crt")), ("key_file", file("client.key"))]);
         }
-        pairs
-            .iter()
-            .map(|(key, value)| format!("{key}={}", utf8_percent_encode(value, IN_QUERY)))
-            .collect()
+        pairs.iter().map(|(key, value)| format!("{key}={}", utf8_percent_encode(value, IN_QUERY))).collect()
     }
 }

@@ -55,10 +55,7 @@ impl Report {
 
     /// How many violations are of this kind.
     pub fn count(&self, kind: ViolationKind) -> usize {
-        self.violations
-            .iter()
-            .filter(|violation| violation.kind == kind)
-            .count()
+        self.violations.iter().filter(|violation| violation.kind == kind).count()
     }
 
     /// Panics if there is a violation, or no grant at all, since an empty history proves nothing.
@@ -69,11 +66,7 @@ impl Report {
 }
 
 pub(super) fn check(holds: &[Hold], faults: &[FaultSpan]) -> Report {
-    let mut report = Report {
-        grants: holds.len(),
-        faults: faults.len(),
-        ..Report::default()
-    };
+    let mut report = Report { grants: holds.len(), faults: faults.len(), ..Report::default() };
     let mut fault_times: Vec<_> = faults.iter().map(|fault| fault.began).collect();
     fault_times.sort_unstable();
 
@@ -93,9 +86,7 @@ pub(super) fn check(holds: &[Hold], faults: &[FaultSpan]) -> Report {
         holds.sort_by_key(|(hold, until)| (hold.entered, *until));
         sweep(holds, &mut report);
     }
-    report
-        .violations
-        .sort_by_key(|violation| violation.hold.entered);
+    report.violations.sort_by_key(|violation| violation.hold.entered);
     report
 }
 
@@ -114,17 +105,10 @@ fn sweep(holds: &[(&Hold, Duration)], report: &mut Report) {
             inside.pop_first();
             writers_inside.remove(&(end, gone));
             permits_out -= permits(holds[gone].0);
-            left.push((
-                end,
-                higher(left.last().and_then(|last| last.1), Some(holds[gone].0)),
-            ));
+            left.push((end, higher(left.last().and_then(|last| last.1), Some(holds[gone].0))));
         }
         let mut blame = |kind, earlier: &Hold| {
-            report.violations.push(Violation {
-                kind,
-                hold: hold.clone(),
-                earlier: earlier.clone(),
-            });
+            report.violations.push(Violation { kind, hold: hold.clone(), earlier: earlier.clone() });
         };
 
         let exclusive = hold.mode == Mode::Exclusive;
@@ -133,20 +117,11 @@ fn sweep(holds: &[(&Hold, Duration)], report: &mut Report) {
         }
         permits_out += permits(hold);
         if matches!(hold.mode, Mode::Permits { of, .. } if permits_out > u64::from(of)) {
-            blame(
-                ViolationKind::TooManyPermits,
-                inside.last().map_or(hold, |&(_, rival)| holds[rival].0),
-            );
+            blame(ViolationKind::TooManyPermits, inside.last().map_or(hold, |&(_, rival)| holds[rival].0));
         }
         let left_before_asking = left[..left.partition_point(|(end, _)| *end < hold.asked)].last();
-        let floor = if exclusive {
-            top
-        } else {
-            higher(top_writer, left_before_asking.and_then(|last| last.1))
-        };
-        if let Some(earlier) =
-            floor.filter(|earlier| hold.token.is_some() && hold.token <= earlier.token)
-        {
+        let floor = if exclusive { top } else { higher(top_writer, left_before_asking.and_then(|last| last.1)) };
+        if let Some(earlier) = floor.filter(|earlier| hold.token.is_some() && hold.token <= earlier.token) {
             blame(ViolationKind::TokenOrder, earlier);
         }
 
@@ -177,17 +152,9 @@ impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} on {:?}:", self.kind, self.hold.name)?;
         for (hold, joint) in [(&self.earlier, ""), (&self.hold, ", then")] {
-            let Hold {
-                worker,
-                mode,
-                entered,
-                ..
-            } = hold;
+            let Hold { worker, mode, entered, .. } = hold;
             let until = hold.valid_until.unwrap_or(*entered);
-            write!(
-                f,
-                "{joint} {worker:?} ({mode:?}) from {entered:.6?} to {until:.6?}"
-            )?;
+            write!(f, "{joint} {worker:?} ({mode:?}) from {entered:.6?} to {until:.6?}")?;
             if let Some(token) = hold.token {
                 write!(f, " with token {token}")?;
             }
@@ -199,23 +166,13 @@ impl fmt::Display for Violation {
 /// One line of totals, then the first ten violations.
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            grants,
-            faults,
-            violations,
-            survived,
-            lost,
-            longest_pause,
-        } = self;
+        let Self { grants, faults, violations, survived, lost, longest_pause } = self;
         write!(
             f,
             "{grants} grants, {faults} faults, {} violations, {survived} holders survived a fault, \
              {lost} lost their lock, longest pause {longest_pause:.2?}",
             violations.len()
         )?;
-        violations
-            .iter()
-            .take(10)
-            .try_for_each(|violation| write!(f, "\n  {violation}"))
+        violations.iter().take(10).try_for_each(|violation| write!(f, "\n  {violation}"))
     }
 }

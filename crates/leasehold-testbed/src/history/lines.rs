@@ -9,11 +9,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
-const ENDINGS: [(Ending, &str); 3] = [
-    (Ending::Open, "open"),
-    (Ending::Released, "released"),
-    (Ending::Lost, "lost"),
-];
+const ENDINGS: [(Ending, &str); 3] = [(Ending::Open, "open"), (Ending::Released, "released"), (Ending::Lost, "lost")];
 
 pub(super) fn of_hold(hold: &Hold) -> String {
     let mode = match hold.mode {
@@ -35,11 +31,7 @@ pub(super) fn of_hold(hold: &Hold) -> String {
 
 pub(super) fn of_fault(fault: &FaultSpan) -> String {
     let label = utf8_percent_encode(&fault.label, ESCAPED);
-    format!(
-        "fault {label} {} {}\n",
-        fault.began.as_nanos(),
-        fault.ended.as_nanos()
-    )
+    format!("fault {label} {} {}\n", fault.began.as_nanos(), fault.ended.as_nanos())
 }
 
 fn or_dash(number: Option<impl Display>) -> String {
@@ -70,18 +62,7 @@ pub(super) fn parse(lines: impl Iterator<Item = io::Result<String>>) -> io::Resu
 }
 
 fn parse_hold(fields: &[&str]) -> Option<Hold> {
-    let &[
-        "hold",
-        worker,
-        name,
-        mode,
-        token,
-        asked,
-        entered,
-        valid_until,
-        ending,
-    ] = fields
-    else {
+    let &["hold", worker, name, mode, token, asked, entered, valid_until, ending] = fields else {
         return None;
     };
     let mode = match mode {
@@ -89,10 +70,7 @@ fn parse_hold(fields: &[&str]) -> Option<Hold> {
         "shared" => Mode::Shared,
         permits => {
             let (held, of) = permits.split_once('/')?;
-            Mode::Permits {
-                held: held.parse().ok()?,
-                of: of.parse().ok()?,
-            }
+            Mode::Permits { held: held.parse().ok()?, of: of.parse().ok()? }
         }
     };
     Some(Hold {
@@ -111,11 +89,7 @@ fn parse_fault(fields: &[&str]) -> Option<FaultSpan> {
     let &["fault", label, began, ended] = fields else {
         return None;
     };
-    Some(FaultSpan {
-        label: text(label)?,
-        began: time(began)?,
-        ended: time(ended)?,
-    })
+    Some(FaultSpan { label: text(label)?, began: time(began)?, ended: time(ended)? })
 }
 
 fn text(field: &str) -> Option<String> {

@@ -17,9 +17,7 @@ use std::time::Duration;
 
 /// The time on this machine's monotonic clock, which all its processes share.
 pub fn now() -> Duration {
-    clock_gettime(ClockId::Monotonic)
-        .try_into()
-        .expect("a time after the clock's start")
+    clock_gettime(ClockId::Monotonic).try_into().expect("a time after the clock's start")
 }
 
 /// How a name is held.
@@ -126,10 +124,7 @@ impl History {
     /// nothing. To judge all who wrote to the file, [`load`](Self::load) it.
     pub fn append_to(path: impl AsRef<Path>) -> io::Result<Self> {
         let file = Some(File::options().create(true).append(true).open(path)?);
-        Ok(Self(Arc::new(Mutex::new(Log {
-            file,
-            ..Log::default()
-        }))))
+        Ok(Self(Arc::new(Mutex::new(Log { file, ..Log::default() }))))
     }
 
     /// Reads a file. A line that cannot be understood is an error that gives its number.
@@ -150,13 +145,7 @@ impl History {
 
     /// Notes that a worker begins to wait. Call it before asking for the lock.
     pub fn attempt(&self, worker: &str, name: &str, mode: Mode) -> Attempt {
-        Attempt {
-            history: self.clone(),
-            worker: worker.into(),
-            name: name.into(),
-            mode,
-            asked: now(),
-        }
+        Attempt { history: self.clone(), worker: worker.into(), name: name.into(), mode, asked: now() }
     }
 
     /// Adds a hold that the caller timed.
@@ -168,11 +157,7 @@ impl History {
     pub fn fault<T>(&self, label: &str, inject: impl FnOnce() -> T) -> T {
         let began = now();
         let outcome = inject();
-        self.push_fault(FaultSpan {
-            label: label.into(),
-            began,
-            ended: now(),
-        });
+        self.push_fault(FaultSpan { label: label.into(), began, ended: now() });
         outcome
     }
 
@@ -222,8 +207,7 @@ impl Log {
 
     fn append(&self, line: impl FnOnce() -> String) {
         if let Some(mut file) = self.file.as_ref() {
-            file.write_all(line().as_bytes())
-                .expect("a writable history file");
+            file.write_all(line().as_bytes()).expect("a writable history file");
         }
     }
 }
@@ -242,26 +226,11 @@ pub struct Attempt {
 impl Attempt {
     /// Logs the grant. `is_valid` asks the guard, here and in [`Stay`].
     pub fn enter(self, token: Option<u64>, is_valid: impl FnOnce() -> bool) -> Stay {
-        let Self {
-            history,
-            worker,
-            name,
-            mode,
-            asked,
-        } = self;
+        let Self { history, worker, name, mode, asked } = self;
         let entered = now();
         let valid_until = is_valid().then_some(entered);
         let ending = valid_until.map_or(Ending::Lost, |_| Ending::Open);
-        let hold = Hold {
-            worker,
-            name,
-            mode,
-            token,
-            asked,
-            entered,
-            valid_until,
-            ending,
-        };
+        let hold = Hold { worker, name, mode, token, asked, entered, valid_until, ending };
         let index = history.0.lock().push(hold);
         Stay { history, index }
     }

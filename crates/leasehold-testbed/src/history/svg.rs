@@ -51,21 +51,10 @@ impl<'a> Picture<'a> {
         let start = times().min().unwrap_or_default();
         let span = (times().max().unwrap_or_default() - start).max(Duration::from_micros(10));
         let mut names = BTreeSet::new();
-        names.extend(
-            holds
-                .iter()
-                .map(|hold| (hold.worker.len(), hold.worker.as_str())),
-        );
+        names.extend(holds.iter().map(|hold| (hold.worker.len(), hold.worker.as_str())));
         let workers: BTreeMap<_, _> = names.into_iter().map(|(_, name)| name).zip(0..).collect();
         let lanes = vec![[None; PLOT_WIDTH]; workers.len().min(MAX_LANES)];
-        let mut picture = Self {
-            faults,
-            report,
-            start,
-            span,
-            workers,
-            lanes,
-        };
+        let mut picture = Self { faults, report, start, span, workers, lanes };
 
         for hold in holds {
             let paint = match hold.mode {
@@ -79,10 +68,7 @@ impl<'a> Picture<'a> {
             }
         }
         for violation in &report.violations {
-            let (from, to) = (
-                violation.hold.entered,
-                end(&violation.hold).min(end(&violation.earlier)),
-            );
+            let (from, to) = (violation.hold.entered, end(&violation.hold).min(end(&violation.earlier)));
             picture.paint(&violation.hold, from, to.max(from), Paint::Violation);
             picture.paint(&violation.earlier, from.min(to), to, Paint::Violation);
         }
@@ -97,10 +83,7 @@ impl<'a> Picture<'a> {
     fn paint(&mut self, hold: &Hold, from: Duration, to: Duration, paint: Paint) {
         // One pixel of bad news would be easy to miss.
         let margin = usize::from(paint >= Paint::Lost);
-        let (first, last) = (
-            self.column(from).saturating_sub(margin),
-            self.column(to) + margin,
-        );
+        let (first, last) = (self.column(from).saturating_sub(margin), self.column(to) + margin);
         let lane = &mut self.lanes[self.workers[hold.worker.as_str()] % MAX_LANES];
         for pixel in lane.iter_mut().take(last + 1).skip(first) {
             *pixel = Some(paint).max(*pixel);
@@ -112,11 +95,7 @@ impl<'a> Picture<'a> {
     }
 
     fn draw_faults(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let by_column: BTreeMap<_, _> = self
-            .faults
-            .iter()
-            .map(|fault| (self.column(fault.began), fault))
-            .collect();
+        let by_column: BTreeMap<_, _> = self.faults.iter().map(|fault| (self.column(fault.began), fault)).collect();
         let mut next_label = 0;
         for (column, fault) in by_column {
             let (x, height) = (LEFT + column, self.bottom() - TOP + 6);
@@ -146,12 +125,7 @@ impl<'a> Picture<'a> {
                 0 => text(worker, 20),
                 others => format!("{} +{others}", text(worker, 14)),
             };
-            writeln!(
-                f,
-                r#"<text x="{}" y="{}" text-anchor="end">{label}</text>"#,
-                LEFT - 8,
-                middle(lane) + 4
-            )?;
+            writeln!(f, r#"<text x="{}" y="{}" text-anchor="end">{label}</text>"#, LEFT - 8, middle(lane) + 4)?;
         }
         for (paint, colour, _) in LEGEND {
             write!(f, r#"<path stroke="{colour}" stroke-width="12" d=""#)?;
@@ -172,35 +146,20 @@ impl<'a> Picture<'a> {
     fn draw_axis_and_legend(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let y = self.bottom();
         writeln!(f, r##"<path d="M{LEFT} {y}h{PLOT_WIDTH}" stroke="#444"/>"##)?;
-        let round_steps = (0..19).flat_map(|power| {
-            [1, 2, 5].map(|digit| Duration::from_nanos(digit * 10u64.pow(power)))
-        });
-        let step = round_steps
-            .into_iter()
-            .find(|step| *step * 12 > self.span)
-            .unwrap_or(self.span);
-        for time in (0..)
-            .map(|tick| step * tick)
-            .take_while(|time| *time <= self.span)
-        {
+        let round_steps =
+            (0..19).flat_map(|power| [1, 2, 5].map(|digit| Duration::from_nanos(digit * 10u64.pow(power))));
+        let step = round_steps.into_iter().find(|step| *step * 12 > self.span).unwrap_or(self.span);
+        for time in (0..).map(|tick| step * tick).take_while(|time| *time <= self.span) {
             let x = LEFT + self.column(self.start + time);
             writeln!(
                 f,
                 r##"<path d="M{x} {y}v5" stroke="#444"/><text x="{x}" y="{}" text-anchor="middle">{}</text>"##,
                 y + 18,
-                if time.is_zero() {
-                    "0".into()
-                } else {
-                    format!("{time:?}")
-                }
+                if time.is_zero() { "0".into() } else { format!("{time:?}") }
             )?;
         }
         let keys = LEGEND.map(|(_, colour, meaning)| (colour, meaning));
-        for ((colour, meaning), x) in keys
-            .into_iter()
-            .chain([("#ececec", "fault")])
-            .zip((LEFT..).step_by(110))
-        {
+        for ((colour, meaning), x) in keys.into_iter().chain([("#ececec", "fault")]).zip((LEFT..).step_by(110)) {
             writeln!(
                 f,
                 r#"<path d="M{x} {}h16" stroke="{colour}" stroke-width="12"/><text x="{}" y="{}">{meaning}</text>"#,
@@ -245,10 +204,5 @@ fn text(raw: &str, limit: usize) -> String {
             _ => escaped.push(character),
         }
     }
-    escaped
-        + if raw.chars().count() > limit {
-            "…"
-        } else {
-            ""
-        }
+    escaped + if raw.chars().count() > limit { "…" } else { "" }
 }

@@ -15,12 +15,7 @@ pub(crate) const HOST_USER: &str = "testbed-host";
 
 /// The address from which a node calls other nodes.
 pub(crate) fn source_address(node: usize) -> Ipv4Addr {
-    Ipv4Addr::new(
-        127,
-        0,
-        1,
-        u8::try_from(node + 1).expect("fewer than 255 nodes"),
-    )
+    Ipv4Addr::new(127, 0, 1, u8::try_from(node + 1).expect("fewer than 255 nodes"))
 }
 
 #[derive(Debug)]
@@ -31,20 +26,11 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub(crate) fn start(
-        network: &Arc<Network>,
-        target: SocketAddr,
-        node: usize,
-        bus: bool,
-    ) -> Self {
+    pub(crate) fn start(network: &Arc<Network>, target: SocketAddr, node: usize, bus: bool) -> Self {
         let socket = TcpListener::bind((target.ip(), 0)).expect("a free port for the proxy");
-        SockRef::from(&socket)
-            .listen(4096)
-            .expect("a longer backlog");
-        let listener = Self {
-            address: socket.local_addr().expect("a bound socket"),
-            target: Arc::new(Mutex::new(Some(target))),
-        };
+        SockRef::from(&socket).listen(4096).expect("a longer backlog");
+        let listener =
+            Self { address: socket.local_addr().expect("a bound socket"), target: Arc::new(Mutex::new(Some(target))) };
         let (network, target) = (network.clone(), listener.target.clone());
         std::thread::spawn(move || {
             for client in socket.incoming() {
@@ -55,14 +41,8 @@ impl Listener {
                 let (network, target) = (network.clone(), target.clone());
                 std::thread::spawn(move || {
                     let login = login_commands(&client);
-                    let route = Route {
-                        from: caller(&client, &login),
-                        to: node,
-                        bus,
-                    };
-                    let handshake = login
-                        .iter()
-                        .flat_map(|words| redis::Cmd::new().arg(words).get_packed_command());
+                    let route = Route { from: caller(&client, &login), to: node, bus };
+                    let handshake = login.iter().flat_map(|words| redis::Cmd::new().arg(words).get_packed_command());
                     // Registered under the lock, so that a cut after a change of target misses nothing.
                     let pipe = target
                         .lock()
@@ -97,11 +77,7 @@ fn login_commands(client: &TcpStream) -> Vec<Vec<String>> {
     let (mut parser, mut bytes) = (redis::Parser::new(), &buffer[..length]);
     std::iter::from_fn(|| redis::from_redis_value(parser.parse_value(&mut bytes).ok()?).ok())
         .take_while(|words: &Vec<String>| {
-            let is = |command: &&str| {
-                words
-                    .first()
-                    .is_some_and(|word| word.eq_ignore_ascii_case(command))
-            };
+            let is = |command: &&str| words.first().is_some_and(|word| word.eq_ignore_ascii_case(command));
             ["HELLO", "AUTH", "SELECT"].iter().any(is)
         })
         .collect()
@@ -113,10 +89,6 @@ fn caller(client: &TcpStream, login: &[Vec<String>]) -> Member {
     {
         return Member::Node(usize::from(number) - 1);
     }
-    let name = login
-        .iter()
-        .flatten()
-        .skip_while(|word| *word != HOST_USER)
-        .nth(1);
+    let name = login.iter().flatten().skip_while(|word| *word != HOST_USER).nth(1);
     Member::Host(name.cloned().unwrap_or_default())
 }

@@ -69,10 +69,7 @@ impl Proxy {
 }
 
 fn loopback(target: SocketAddr) -> SocketAddr {
-    assert!(
-        target.ip().is_loopback(),
-        "the proxy serves only loopback addresses, not {target}"
-    );
+    assert!(target.ip().is_loopback(), "the proxy serves only loopback addresses, not {target}");
     target
 }
 
@@ -107,10 +104,7 @@ pub struct Link {
 
 impl Link {
     pub(crate) fn new(network: &Arc<Network>, scope: Scope) -> Self {
-        Self {
-            network: network.clone(),
-            scope,
-        }
+        Self { network: network.clone(), scope }
     }
 
     pub(crate) fn rescoped(&self, scope: Scope) -> Self {
@@ -142,11 +136,7 @@ impl Link {
     }
 
     fn hold(&self, direction: Direction) {
-        self.network
-            .rules
-            .write()
-            .holds
-            .push((self.scope.clone(), direction));
+        self.network.rules.write().holds.push((self.scope.clone(), direction));
     }
 
     /// Silences the connections that are open now, while new ones work.
@@ -158,11 +148,7 @@ impl Link {
 
     /// Delivers all that was held, even if its sender has hung up, and lets traffic flow again.
     pub fn heal(&self) {
-        self.network
-            .rules
-            .write()
-            .holds
-            .retain(|(scope, _)| !self.scope.includes(scope));
+        self.network.rules.write().holds.retain(|(scope, _)| !self.scope.includes(scope));
         for pipe in self.network.pipes(&self.scope) {
             pipe.stranded.store(false, SeqCst);
         }
@@ -206,11 +192,7 @@ impl Link {
     }
 
     fn backlog(&self, direction: Direction) -> usize {
-        self.network
-            .pipes(&self.scope)
-            .iter()
-            .map(|pipe| pipe.backlog(direction))
-            .sum()
+        self.network.pipes(&self.scope).iter().map(|pipe| pipe.backlog(direction)).sum()
     }
 }
 

@@ -55,13 +55,9 @@ impl Scope {
     pub(super) fn includes(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Everything, _) => true,
-            (
-                Self::Clients { host, to },
-                Self::Clients {
-                    host: its_host,
-                    to: its_to,
-                },
-            ) => (host.is_none() || host == its_host) && (to.is_none() || to == its_to),
+            (Self::Clients { host, to }, Self::Clients { host: its_host, to: its_to }) => {
+                (host.is_none() || host == its_host) && (to.is_none() || to == its_to)
+            }
             _ => self == other,
         }
     }
@@ -80,10 +76,7 @@ pub(super) struct Rules {
 impl Rules {
     pub(super) fn blocks(&self, route: &Route, direction: Direction) -> bool {
         self.side.contains(&route.from) != self.side.contains(&Member::Node(route.to))
-            || self
-                .holds
-                .iter()
-                .any(|(scope, held)| *held == direction && scope.covers(route))
+            || self.holds.iter().any(|(scope, held)| *held == direction && scope.covers(route))
     }
 
     pub(super) fn one_way_delay(&self, route: &Route) -> Duration {
@@ -92,10 +85,7 @@ impl Rules {
     }
 
     pub(super) fn record(&self, pipe: &Pipe, request: &[u8]) {
-        let tapes = self
-            .tapes
-            .iter()
-            .filter(|(scope, _)| scope.covers(&pipe.route));
+        let tapes = self.tapes.iter().filter(|(scope, _)| scope.covers(&pipe.route));
         for tape in tapes.filter_map(|(_, tape)| tape.upgrade()) {
             tape.append(pipe, request);
         }
@@ -121,10 +111,6 @@ impl Network {
 
     pub(super) fn pipes(&self, scope: &Scope) -> Vec<Arc<Pipe>> {
         let pipes = self.pipes.lock();
-        pipes
-            .iter()
-            .filter_map(Weak::upgrade)
-            .filter(|pipe| scope.covers(&pipe.route))
-            .collect()
+        pipes.iter().filter_map(Weak::upgrade).filter(|pipe| scope.covers(&pipe.route)).collect()
     }
 }

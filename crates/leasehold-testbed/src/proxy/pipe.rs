@@ -38,12 +38,7 @@ pub(super) struct Pipe {
 }
 
 impl Pipe {
-    pub(super) fn new(
-        client: TcpStream,
-        route: Route,
-        target: SocketAddr,
-        handshake: Vec<u8>,
-    ) -> Arc<Self> {
+    pub(super) fn new(client: TcpStream, route: Route, target: SocketAddr, handshake: Vec<u8>) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             id: NEXT_ID.fetch_add(1, SeqCst),
@@ -64,10 +59,7 @@ impl Pipe {
 
     pub(super) fn cut(&self) {
         self.cut.store(true, SeqCst);
-        for socket in [Some(&self.client), self.server.get()]
-            .into_iter()
-            .flatten()
-        {
+        for socket in [Some(&self.client), self.server.get()].into_iter().flatten() {
             let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
             let _ = socket.shutdown(Shutdown::Both);
         }

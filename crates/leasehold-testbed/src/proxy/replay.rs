@@ -22,10 +22,8 @@ pub(super) struct Tape(Mutex<BTreeMap<u64, Track>>);
 impl Tape {
     pub(super) fn append(&self, pipe: &Pipe, request: &[u8]) {
         let mut tracks = self.0.lock();
-        let track = tracks.entry(pipe.id).or_insert_with(|| Track {
-            target: pipe.target,
-            bytes: pipe.handshake.clone(),
-        });
+        let track =
+            tracks.entry(pipe.id).or_insert_with(|| Track { target: pipe.target, bytes: pipe.handshake.clone() });
         track.bytes.extend_from_slice(request);
     }
 }
@@ -37,13 +35,7 @@ impl Recorder {
     /// Whether a request so far holds these bytes, such as a key or a command's name.
     pub fn saw(&self, bytes: impl AsRef<[u8]>) -> bool {
         let (bytes, tracks) = (bytes.as_ref(), self.0.0.lock());
-        bytes.is_empty()
-            || tracks.values().any(|track| {
-                track
-                    .bytes
-                    .windows(bytes.len())
-                    .any(|window| window == bytes)
-            })
+        bytes.is_empty() || tracks.values().any(|track| track.bytes.windows(bytes.len()).any(|window| window == bytes))
     }
 
     /// Ends the recording.
@@ -64,10 +56,7 @@ impl Recording {
     /// If nothing was recorded, or a server is down.
     #[track_caller]
     pub fn replay(&self) {
-        assert!(
-            !self.0.is_empty(),
-            "no request passed the link while it was recorded"
-        );
+        assert!(!self.0.is_empty(), "no request passed the link while it was recorded");
         for track in &self.0 {
             if let Err(error) = track.replay() {
                 panic!("cannot replay to {}: {error}", track.target);

@@ -1,9 +1,7 @@
 //! The usual recipe passes the checker without faults, and is caught where it is known to fail.
 
 use crate::{DEADLINE, KEY, get, on};
-use leasehold_testbed::{
-    Deployment, History, Host, Mode, Node, Recipe, Topology, ViolationKind, eventually,
-};
+use leasehold_testbed::{Deployment, History, Host, Mode, Node, Recipe, Topology, ViolationKind, eventually};
 use std::time::Duration;
 
 /// So long that no renewal tells the holder before the test is over.
@@ -19,15 +17,8 @@ struct Scene {
 
 impl Scene {
     fn new(topology: Topology, failover_timeout: Duration) -> Self {
-        let deployment = Deployment::builder(topology)
-            .proxied()
-            .failover_timeout(failover_timeout)
-            .start();
-        Self {
-            holder: deployment.host("holder"),
-            waiter: deployment.host("waiter"),
-            deployment,
-        }
+        let deployment = Deployment::builder(topology).proxied().failover_timeout(failover_timeout).start();
+        Self { holder: deployment.host("holder"), waiter: deployment.host("waiter"), deployment }
     }
 
     /// No failover happens unless it is ordered, and a cut-off Cluster primary keeps serving.
@@ -38,30 +29,18 @@ impl Scene {
     /// The holder locks, the waiter is refused, `fault` strikes, and the waiter gets in.
     fn assert_caught(&self, lease: Duration, fault: impl FnOnce()) {
         let history = History::new();
-        let [holder, waiter] =
-            [&self.holder, &self.waiter].map(|host| Recipe::on_host(&self.deployment, host, lease));
+        let [holder, waiter] = [&self.holder, &self.waiter].map(|host| Recipe::on_host(&self.deployment, host, lease));
         let attempt = history.attempt("holder", KEY, Mode::Exclusive);
         let first = holder.try_lock_for(KEY, DEADLINE).expect("a free lock");
         let stay = attempt.enter(None, || first.is_valid());
-        assert!(
-            waiter
-                .try_lock_for(KEY, Duration::from_millis(50))
-                .is_none()
-        );
+        assert!(waiter.try_lock_for(KEY, Duration::from_millis(50)).is_none());
 
         let attempt = history.attempt("waiter", KEY, Mode::Exclusive);
         history.fault("fault", fault);
         let second = waiter.try_lock_for(KEY, DEADLINE).expect("a second grant");
-        attempt
-            .enter(None, || second.is_valid())
-            .leave(|| second.is_valid());
+        attempt.enter(None, || second.is_valid()).leave(|| second.is_valid());
         stay.leave(|| first.is_valid());
-        assert_eq!(
-            history.check().count(ViolationKind::Overlap),
-            1,
-            "{}",
-            history.check()
-        );
+        assert_eq!(history.check().count(ViolationKind::Overlap), 1, "{}", history.check());
     }
 
     fn partition_primary_with(&self, host: &Host) {
@@ -98,9 +77,7 @@ fn passes_without_faults(topology: Topology) {
 #[test]
 fn renews_its_lease_and_notices_a_thief() {
     let deployment = Deployment::start(Topology::Single);
-    let guard = Recipe::new(&deployment, Duration::from_secs(2))
-        .try_lock_for(KEY, DEADLINE)
-        .unwrap();
+    let guard = Recipe::new(&deployment, Duration::from_secs(2)).try_lock_for(KEY, DEADLINE).unwrap();
     let expiry = || deployment.query::<i64>(KEY, &["PEXPIRETIME", KEY]);
     let first = expiry();
     eventually(DEADLINE, || expiry() > first);
@@ -114,28 +91,14 @@ fn renews_its_lease_and_notices_a_thief() {
 on!(caught_when_redis_restarts_empty: all);
 fn caught_when_redis_restarts_empty(topology: Topology) {
     let scene = Scene::patient(topology);
-    scene.assert_caught(LONG_LEASE, || {
-        scene
-            .deployment
-            .primaries_of(KEY)
-            .iter()
-            .for_each(Node::restart)
-    });
+    scene.assert_caught(LONG_LEASE, || scene.deployment.primaries_of(KEY).iter().for_each(Node::restart));
 }
 
 on!(caught_when_redis_restarts_from_an_old_snapshot: all);
 fn caught_when_redis_restarts_from_an_old_snapshot(topology: Topology) {
     let scene = Scene::patient(topology);
-    let old: Vec<_> = scene
-        .deployment
-        .primaries_of(KEY)
-        .into_iter()
-        .map(|node| (node.snapshot(), node))
-        .collect();
-    scene.assert_caught(LONG_LEASE, || {
-        old.iter()
-            .for_each(|(snapshot, node)| node.restart_from(snapshot))
-    });
+    let old: Vec<_> = scene.deployment.primaries_of(KEY).into_iter().map(|node| (node.snapshot(), node)).collect();
+    scene.assert_caught(LONG_LEASE, || old.iter().for_each(|(snapshot, node)| node.restart_from(snapshot)));
 }
 
 on!(caught_when_redis_is_flushed: all);

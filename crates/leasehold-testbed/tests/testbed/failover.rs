@@ -28,9 +28,7 @@ fn a_partitioned_primary_is_replaced_without_knowing(topology: Topology) {
 
 on!(fails_over_there_and_back: replicated);
 fn fails_over_there_and_back(topology: Topology) {
-    let deployment = Deployment::builder(topology)
-        .failover_timeout(DEADLINE)
-        .start();
+    let deployment = Deployment::builder(topology).failover_timeout(DEADLINE).start();
     set_everywhere(&deployment, "kept");
     let first = deployment.primary(KEY);
     assert_ne!(deployment.fail_over(KEY), first);
@@ -44,31 +42,18 @@ fn fails_over_there_and_back(topology: Topology) {
 
 #[test]
 fn a_slot_stays_half_migrated_until_finished() {
-    let deployment = Deployment::builder(Topology::Cluster)
-        .failover_timeout(DEADLINE)
-        .proxied()
-        .start();
+    let deployment = Deployment::builder(Topology::Cluster).failover_timeout(DEADLINE).proxied().start();
     deployment.run(KEY, &["MSET", "{job}a", "1", "{job}b", "2"]);
     let migration = deployment.begin_migration(KEY);
     let source = migration.source().clone();
-    let refusal = |key| {
-        source
-            .try_query::<()>(&["GET", key])
-            .unwrap_err()
-            .code()
-            .map(String::from)
-    };
+    let refusal = |key| source.try_query::<()>(&["GET", key]).unwrap_err().code().map(String::from);
     migration.move_key("{job}a");
     assert_eq!(migration.remaining_keys(), ["{job}b"]);
     assert_eq!(refusal("{job}a").as_deref(), Some("ASK"));
 
     let target = migration.finish();
     let binary_key = b"{job}\xff";
-    redis::cmd("SET")
-        .arg(binary_key)
-        .arg(3)
-        .exec(&mut target.connect().unwrap())
-        .unwrap();
+    redis::cmd("SET").arg(binary_key).arg(3).exec(&mut target.connect().unwrap()).unwrap();
     assert_eq!(deployment.primary(KEY), target);
     assert_eq!(refusal("{job}b").as_deref(), Some("MOVED"));
     assert_eq!(get(&target, "{job}b").as_deref(), Some("2"));

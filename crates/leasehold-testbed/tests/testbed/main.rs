@@ -47,14 +47,6 @@ fn set_everywhere(deployment: &leasehold_testbed::Deployment, value: &str) {
     let primary = deployment.primary(KEY);
     let replicas = deployment.replicas(&primary).len();
     let mut write = redis::pipe();
-    write
-        .set(KEY, value)
-        .ignore()
-        .cmd("WAIT")
-        .arg(replicas)
-        .arg(20_000);
-    assert_eq!(
-        write.query(&mut primary.connect().unwrap()),
-        Ok((replicas,))
-    );
+    write.set(KEY, value).ignore().cmd("WAIT").arg(replicas).arg(20_000);
+    assert_eq!(write.query(&mut primary.connect().unwrap()), Ok((replicas,)));
 }

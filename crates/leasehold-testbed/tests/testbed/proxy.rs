@@ -14,18 +14,11 @@ fn scene() -> Scene {
     let deployment = Deployment::start(Topology::Single);
     let server = deployment.node(0).clone();
     let proxy = Proxy::start(server.address());
-    Scene {
-        client: connect(&proxy.url()).unwrap(),
-        proxy,
-        server,
-        _deployment: deployment,
-    }
+    Scene { client: connect(&proxy.url()).unwrap(), proxy, server, _deployment: deployment }
 }
 
 fn send_increment(client: &mut Connection) {
-    client
-        .send_packed_command(&redis::cmd("INCR").arg(KEY).get_packed_command())
-        .unwrap();
+    client.send_packed_command(&redis::cmd("INCR").arg(KEY).get_packed_command()).unwrap();
 }
 
 #[test]
@@ -54,21 +47,14 @@ fn large_values_pass_intact() {
 
 #[test]
 fn a_black_hole_delivers_on_healing_even_after_the_client_hung_up() {
-    let Scene {
-        mut client,
-        proxy,
-        server,
-        _deployment,
-    } = scene();
+    let Scene { mut client, proxy, server, _deployment } = scene();
     proxy.black_hole();
     send_increment(&mut client);
     drop(client);
     eventually(DEADLINE, || proxy.held_requests() > 0);
     assert_eq!(get(&server, KEY), None);
     proxy.heal();
-    eventually(DEADLINE, || {
-        get(&server, KEY).is_some() && proxy.connections() == 0
-    });
+    eventually(DEADLINE, || get(&server, KEY).is_some() && proxy.connections() == 0);
 }
 
 #[test]
@@ -78,13 +64,7 @@ fn a_lost_request_never_runs() {
     send_increment(&mut scene.client);
     eventually(DEADLINE, || scene.proxy.held_requests() > 0);
     scene.proxy.lose_held();
-    assert!(
-        scene
-            .client
-            .recv_response()
-            .unwrap_err()
-            .is_connection_dropped()
-    );
+    assert!(scene.client.recv_response().unwrap_err().is_connection_dropped());
     eventually(DEADLINE, || scene.proxy.connections() == 0);
     assert_eq!(connect(&scene.proxy.url()).unwrap().incr(KEY, 1), Ok(1));
 }
@@ -96,13 +76,7 @@ fn a_request_whose_reply_is_lost_has_run() {
     send_increment(&mut scene.client);
     eventually(DEADLINE, || scene.proxy.held_replies() > 0);
     scene.proxy.lose_held();
-    assert!(
-        scene
-            .client
-            .recv_response()
-            .unwrap_err()
-            .is_connection_dropped()
-    );
+    assert!(scene.client.recv_response().unwrap_err().is_connection_dropped());
     assert_eq!(get(&scene.server, KEY).as_deref(), Some("1"));
 }
 
@@ -118,10 +92,7 @@ fn a_stranded_request_is_overtaken() {
 
 #[test]
 fn a_replay_repeats_the_login_and_only_the_recorded_requests() {
-    let deployment = Deployment::builder(Topology::Single)
-        .password("secret")
-        .proxied()
-        .start();
+    let deployment = Deployment::builder(Topology::Single).password("secret").proxied().start();
     let mut client = connect(&format!("{}/3?protocol=resp3", deployment.url())).unwrap();
     assert_eq!(client.incr(KEY, 100), Ok(100));
     let recorder = deployment.clients().record();
@@ -148,13 +119,10 @@ fn hosts_are_told_apart_in_either_protocol() {
     let (near, far) = (deployment.host("near"), deployment.host("far: away"));
     for protocol in ["protocol=resp2", "protocol=resp3"] {
         deployment.flush();
-        let [mut inside, mut outside] =
-            [&near, &far].map(|host| connect(&host.url_with(protocol)).unwrap());
+        let [mut inside, mut outside] = [&near, &far].map(|host| connect(&host.url_with(protocol)).unwrap());
         deployment.partition(&[deployment.node(0).into(), (&near).into()]);
         send_increment(&mut outside);
-        eventually(DEADLINE, || {
-            far.link_to(deployment.node(0)).held_requests() > 0
-        });
+        eventually(DEADLINE, || far.link_to(deployment.node(0)).held_requests() > 0);
         assert_eq!(inside.incr(KEY, 10), Ok(10));
         deployment.heal();
         assert_eq!(outside.recv_response(), Ok(Value::Int(11)));
