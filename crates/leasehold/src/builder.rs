@@ -1,0 +1,167 @@
+//! From an address and options to a connected client.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{FutureExt, TryFutureExt};
+
+use crate::driver::{Core, Driver, Shared};
+use crate::settings::{DEFAULT_GRACE, DEFAULT_LEASE, DEFAULT_PREFIX, Settings};
+use crate::topology::{Address, Connector, CredentialsCallback};
+use crate::{Client, Credentials, Error, blocking};
+
+/// Sets up a [`Client`]. What is set here overrides the address, and bad input is reported by `connect`.
+///
+/// ```
+/// # let server = leasehold_testbed::Deployment::start(leasehold_testbed::Topology::Single);
+/// # let address = server.url_with("grace=off");
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+/// let client = leasehold::Client::builder(&address)
+///     .prefix("billing:lock:")
+///     .lease(std::time::Duration::from_secs(5))
+///     .label("invoice worker")
+///     .connect()
+///     .await?;
+/// # Ok::<(), leasehold::Error>(()) }).unwrap();
+/// ```
+#[must_use]
+#[derive(Clone)]
+pub struct Builder {
+    address: Result<Address, Error>,
+    callback: Option<CredentialsCallback>,
+    pub(crate) wait_out_grace: bool,
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+impl Builder {
+    pub(crate) fn new(address: &str) -> Self {
+        Self { address: Address::parse(address), callback: None, wait_out_grace: true }
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut Address)) -> Self {
+        self.address.iter_mut().next().map(change);
+        self
+    }
+
+    /// What a name is prefixed with to make its key. The default is `lock:`.
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        self.set(|address| address.options.prefix = Some(prefix.into()))
+    }
+
+    /// How long a lock outlives its last renewal, from 100 ms to the grace period.
+    ///
+    /// The default is 15 s, or the grace period if that is shorter. It does not limit how long work may take.
+    pub fn lease(self, lease: Duration) -> Self {
+        self.set(|address| address.options.lease = Some(lease))
+    }
+
+    /// How long nothing is granted after Redis may have forgotten locks. The default is 15 s.
+    ///
+    /// All clients of a prefix must use the same.
+    pub fn grace(self, grace: Duration) -> Self {
+        self.set(|address| address.options.grace = Some(Some(grace)))
+    }
+
+    /// Turns off the grace period and the witnesses, for throwaway servers.
+    ///
+    /// A restart or a failover can then let two holders run at once.
+    pub fn grace_off(self) -> Self {
+        self.set(|address| address.options.grace = Some(None))
+    }
+
+    /// Keeps granting on a server that evicts keys, where an evicted lock can let two holders run at once.
+    pub fn allow_eviction(self) -> Self {
+        self.set(|address| address.options.allow_eviction = true)
+    }
+
+    /// Text of up to 4 KiB that [`Client::status`] shows beside this client's host and pid.
+    pub fn label(self, label: impl Into<String>) -> Self {
+        self.set(|address| address.options.label = Some(label.into()))
+    }
+
+    /// The password of the address's user, so that it need not be in the address.
+    pub fn password(self, password: impl Into<String>) -> Self {
+        self.set(|address| address.credentials.password = Some(password.into()))
+    }
+
+    /// Asks `callback` for credentials whenever a connection is opened, for services that rotate them.
+    ///
+    /// It counts towards the connection's timeout of one to two seconds, so cache what is slow to get. Its error
+    /// is treated as an outage, and its text is shown.
+    pub fn credentials<F, E>(mut self, callback: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        self.callback = Some(Arc::new(move || callback().map_err(|error| error.to_string()).boxed()));
+        self
+    }
+
+    /// The sentinels' own credentials.
+    pub fn sentinel_credentials(self, credentials: Credentials) -> Self {
+        self.set(|address| address.options.sentinel_credentials = credentials)
+    }
+
+    /// A PEM file with the certificate authorities to trust, in place of the system's.
+    pub fn ca_file(self, path: impl Into<PathBuf>) -> Self {
+        self.set(|address| address.options.certificates.ca = Some(path.into()))
+    }
+
+    /// PEM files with a client certificate and its key, for servers that ask for one.
+    pub fn client_certificate(self, cert_file: impl Into<PathBuf>, key_file: impl Into<PathBuf>) -> Self {
+        self.set(|address| {
+            address.options.certificates.cert = Some(cert_file.into());
+            address.options.certificates.key = Some(key_file.into());
+        })
+    }
+
+    /// Whether `connect` waits for a grace period in progress to end, as it does by default.
+    pub fn wait_out_grace(mut self, wait: bool) -> Self {
+        self.wait_out_grace = wait;
+        self
+    }
+
+    /// Connects, as [`Client::connect`] does.
+    pub async fn connect(self) -> Result<Client, Error> {
+        let runtime = tokio::runtime::Handle::try_current().map_err(|_| {
+            Error::invalid("the async client needs a tokio runtime; outside one, use leasehold::blocking::Client")
+        })?;
+        let (client, driver) = self.assemble()?;
+        runtime.spawn(driver.run());
+        client.until_ready(self.wait_out_grace).await?;
+        Ok(client)
+    }
+
+    /// Connects, as [`blocking::Client::connect`] does.
+    pub fn connect_blocking(self) -> Result<blocking::Client, Error> {
+        blocking::Client::start(&self)
+    }
+
+    /// A client that has done no I/O yet, and the driver that it needs.
+    pub(crate) fn assemble(&self) -> Result<(Client, Driver), Error> {
+        let address = self.address.clone()?;
+        let options = &address.options;
+        let grace = options.grace.unwrap_or(Some(DEFAULT_GRACE));
+        let settings = Settings {
+            shape: address.shape,
+            prefix: options.prefix.clone().unwrap_or_else(|| DEFAULT_PREFIX.to_owned()),
+            label: options.label.clone().unwrap_or_default(),
+            lease: options.lease.unwrap_or(DEFAULT_LEASE.min(grace.unwrap_or(DEFAULT_LEASE))),
+            grace,
+            allow_eviction: options.allow_eviction,
+        };
+        settings.check()?;
+        let id =
+            getrandom::u64().map_err(|error| Error::unfit(format!("the system gives no random numbers: {error}")))?;
+        let shared = Arc::new(Shared::new(settings, Connector::new(address, self.callback.clone())?, id));
+        let driver = Driver::new(Arc::clone(&shared));
+        Ok((Client { core: Arc::new(Core { shared, thread: Default::default() }) }, driver))
+    }
+}

@@ -1,0 +1,141 @@
+//! The async client.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+
+use crate::driver::{Core, Shared};
+use crate::operator::grace_left;
+use crate::store::{Claim, Look};
+use crate::{Builder, Election, Error, Mode, MultiLock, Mutex, RwLock, Semaphore, telemetry};
+
+/// A connection to Redis that takes locks and keeps them renewed. Clones share it.
+///
+/// It works on the tokio runtime on which it was connected, for as long as any clone, lock or guard exists. If that
+/// runtime is blocked, nothing is renewed, and guards report their loss.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) core: Arc<Core>,
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shared = self.shared();
+        let endpoints = &shared.connector.address.endpoints;
+        f.debug_struct("Client").field("endpoints", endpoints).field("settings", &shared.settings).finish()
+    }
+}
+
+impl Client {
+    /// Connects, checks that the deployment can keep locks, and waits out a grace period in progress.
+    ///
+    /// | address | topology |
+    /// | --- | --- |
+    /// | `redis://[user:password@]host[:port][/db]`, `redis+unix:///path` | one server, or a managed endpoint |
+    /// | `redis+sentinel://h1:26379,h2:26379/service[/db]` | Sentinel |
+    /// | `redis+cluster://h1:7000,h2:7000` | Cluster |
+    /// | `redis+quorum://h1,h2,h3` | a majority of independent servers |
+    ///
+    /// `rediss` turns on TLS. The query can set what the [`Builder`] can, as in `?prefix=jobs:&lease=5s`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`], [`Error::Unreachable`], [`Error::Unfit`], [`Error::Denied`] or [`Error::Evicting`]. It does
+    /// not retry, but once connected the client reconnects by itself.
+    pub async fn connect(address: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder(address).connect().await
+    }
+
+    /// Begins a client with options.
+    pub fn builder(address: impl AsRef<str>) -> Builder {
+        Builder::new(address.as_ref())
+    }
+
+    /// The lock with one holder at a time. Like all that follow, this does no I/O, and a bad name fails on use.
+    pub fn mutex(&self, name: impl AsRef<str>) -> Mutex {
+        Mutex::new(self, name.as_ref())
+    }
+
+    /// The lock with many readers or one writer. Its write lock is the [`Mutex`] of the same name.
+    pub fn rwlock(&self, name: impl AsRef<str>) -> RwLock {
+        RwLock::new(self, name.as_ref())
+    }
+
+    /// The lock with `permits` permits, from 1 to 1,000,000. All who use the name must give the same count.
+    pub fn semaphore(&self, name: impl AsRef<str>, permits: u32) -> Semaphore {
+        Semaphore::new(self, name.as_ref(), permits)
+    }
+
+    /// The mutexes of up to 1,024 names, taken all or none.
+    pub fn multi(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> MultiLock {
+        MultiLock::new(self, names)
+    }
+
+    /// The election of one leader.
+    pub fn election(&self, name: impl AsRef<str>) -> Election {
+        Election::new(self, name.as_ref())
+    }
+
+    /// How long this client's locks outlive their last renewal.
+    #[must_use]
+    pub fn lease(&self) -> Duration {
+        self.shared().settings.lease
+    }
+
+    /// Releases every lock and ends every wait of this client and its clones, and waits until Redis has confirmed
+    /// that, or has been silent for 2.5 s.
+    ///
+    /// Stop the protected work first: its guards are lost at once.
+    pub async fn close(&self) {
+        self.shared().with_engine(|engine, now| engine.close(true, now));
+        let _ = self.shared().finished.subscribe().wait_for(|&finished| finished).await;
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.core.shared
+    }
+
+    pub(crate) fn claim(&self, name: &str, mode: Mode) -> Result<Claim, Error> {
+        Claim::new(&self.shared().settings, name, mode)
+    }
+
+    /// Looks at each shard, which also starts its grace period if it needs one. Returns what is left of the longest.
+    pub(crate) async fn probe(&self) -> Result<Duration, Error> {
+        let shared = self.shared();
+        let probe = async |slot| {
+            let mut claim = self.claim("probe", Mode::Exclusive)?;
+            claim.slot = slot;
+            let (sights, errors) = shared.sights(Look::Probe, &claim).await?;
+            // A quorum may have servers that are down, but none that is wrong.
+            if let Some(error) = errors.into_iter().find(|error| !matches!(error, Error::Unreachable { .. })) {
+                return Err(error);
+            }
+            let evicting = sights.iter().filter(|sight| sight.evicting).count() > shared.settings.shape.spare();
+            Ok((grace_left(shared.settings.shape, &sights), evicting))
+        };
+        let shards = try_join_all(shared.shards().await?.into_iter().map(probe)).await?;
+        match shards.iter().any(|&(_, evicting)| evicting) {
+            true => Err(Error::Evicting),
+            false => Ok(shards.into_iter().map(|(left, _)| left).max().unwrap_or_default()),
+        }
+    }
+
+    pub(crate) async fn until_ready(&self, wait_out_grace: bool) -> Result<(), Error> {
+        let mut left = match self.probe().await {
+            // An operator must still be able to look at such a server.
+            Err(Error::Evicting) if !wait_out_grace => return Ok(()),
+            probed => probed?,
+        };
+        if wait_out_grace && !left.is_zero() {
+            telemetry::grace_began(left);
+        }
+        while wait_out_grace && !left.is_zero() {
+            // Looked at meanwhile, so that a server that keeps evicting is reported soon.
+            tokio::time::sleep(left.min(Duration::from_secs(1))).await;
+            left = self.probe().await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,177 @@
+//! From legs that are due to batches. All that is ready goes out together, and a lone operation goes at once.
+
+use std::sync::Arc;
+
+use slotmap::Key;
+
+use super::line::MOST_GRANTS_IN_A_TURN;
+use super::nodes::Flight;
+use super::ticket::{Lane, Leg, Stage, Stamp, Standing, Ticket, TicketId};
+use super::{Action, Engine};
+use crate::Mode;
+use crate::settings::Shape;
+use crate::store::{Batch, Op, Verb};
+use crate::time::Time;
+
+/// An uncontended operation weighs one. This much takes Redis well under a millisecond.
+const BATCH_WEIGHT: usize = 128;
+/// What may be in flight to one node, and so the most that a renewal waits behind.
+const FLIGHT_WEIGHT: usize = 64 * BATCH_WEIGHT;
+
+impl Engine {
+    /// Puts each leg that is due in its node's outbox, and returns when the next one is.
+    pub(super) fn schedule_legs(&mut self, id: TicketId, now: Time) -> Time {
+        let mut next = Time::NEVER;
+        for copy in 0..self.shape.copies() {
+            let ticket = &self.tickets[id];
+            let leg = &ticket.legs[copy];
+            if leg.in_flight.is_some() {
+                continue;
+            } else if leg.due > now {
+                next = next.min(leg.due);
+                continue;
+            }
+            let Some(primary) = self.route(copy, ticket.claim.slot) else {
+                self.await_round(id);
+                continue;
+            };
+            let (node, lane) = (leg.visit.unwrap_or(primary.node), ticket.lane(leg));
+            if !self.nodes[node].is_up() {
+                self.want_link(node);
+            } else if leg.outbox != Some((node, lane)) {
+                self.tickets[id].legs[copy].outbox = Some((node, lane));
+                self.nodes[node].outboxes[lane as usize].push_back(id);
+                self.stirred = true;
+            }
+        }
+        next
+    }
+
+    /// Whether a ticket is only waiting for its turn to be sent, on links that work.
+    pub(super) fn is_backlogged(&self, id: TicketId) -> bool {
+        let ticket = &self.tickets[id];
+        ticket.legs.iter().enumerate().all(|(copy, leg)| {
+            leg.outbox.is_some() && leg.last_sent.is_none() && self.trouble(copy, ticket.claim.slot).is_none()
+        })
+    }
+
+    /// Empties the outboxes, as far as there is room. Returns when the first node will have been silent too long.
+    pub(super) fn dispatch(&mut self, now: Time, actions: &mut Vec<Action>) -> Time {
+        let mut next = Time::NEVER;
+        for node in 0..self.nodes.len() {
+            let mut in_flight: usize = self.nodes[node].in_flight.iter().map(|flight| flight.weight).sum();
+            while in_flight < FLIGHT_WEIGHT
+                && let Some((batch, flight)) = self.next_batch(node, now)
+            {
+                in_flight += flight.weight;
+                self.nodes[node].in_flight.push_back(flight);
+                actions.push(Action::Send(batch));
+            }
+            next = next.min(self.silence_limit(&self.nodes[node]));
+        }
+        next
+    }
+
+    fn next_batch(&mut self, node: usize, now: Time) -> Option<(Batch, Flight)> {
+        let copy = self.copy_on(node);
+        let mut building: Option<(Batch, Flight)> = None;
+        'lanes: for lane in [Lane::Renew, Lane::Release, Lane::Acquire] {
+            while let Some(&id) = self.nodes[node].outboxes[lane as usize].front() {
+                if let Some((ticket, primary)) = self.sendable(id, node, lane, now) {
+                    let leg = &ticket.legs[copy];
+                    let alone = leg.alone || leg.visit.is_some();
+                    if building.as_ref().is_some_and(|(batch, sum)| alone || batch.alone || sum.weight >= BATCH_WEIGHT)
+                    {
+                        break 'lanes;
+                    }
+                    let op = Op {
+                        ticket: id.data().as_ffi(),
+                        claim: Arc::clone(&ticket.claim),
+                        verb: self.verb(ticket, leg, now),
+                    };
+                    let (batch, flight) = building.get_or_insert_with(|| {
+                        let (request, site) = (self.last_request + 1, self.site(primary, now));
+                        let ops = Vec::with_capacity(self.waiting_at(node).min(BATCH_WEIGHT));
+                        // The source vouches for a visit, so trust counts from the request that it redirected.
+                        let sent = leg.visit.and(leg.last_sent).map_or(now, |stamp| stamp.sent);
+                        (
+                            Batch { node, request, site, alone, visiting: leg.visit.is_some(), repeats: false, ops },
+                            Flight { stamp: Stamp { request, sent, primary }, weight: 0 },
+                        )
+                    });
+                    batch.repeats |= leg.in_doubt;
+                    flight.weight += self.weight(&op, leg);
+                    batch.ops.push(op);
+                    let leg = &mut self.tickets[id].legs[copy];
+                    leg.in_flight = Some(batch.request);
+                    // A release leaves no record, so it does not prolong the time for which one may be there.
+                    if lane != Lane::Release {
+                        leg.last_sent = Some(flight.stamp);
+                    }
+                }
+                self.nodes[node].outboxes[lane as usize].pop_front();
+                if let Some(leg) = self.tickets.get_mut(id).map(|ticket| &mut ticket.legs[copy]) {
+                    leg.outbox.take_if(|outbox| *outbox == (node, lane));
+                }
+            }
+        }
+        let (mut batch, flight) = building?;
+        self.last_request = batch.request;
+        batch.ops.sort_by_key(|op| op.claim.slot);
+        Some((batch, flight))
+    }
+
+    /// Which of a ticket's legs goes to `node`.
+    pub(super) fn copy_on(&self, node: usize) -> usize {
+        if self.shape.fails_over() { 0 } else { node }
+    }
+
+    fn waiting_at(&self, node: usize) -> usize {
+        self.nodes[node].outboxes.iter().map(|outbox| outbox.len()).sum()
+    }
+
+    /// The ticket behind an outbox's entry, unless it has moved on since.
+    fn sendable(
+        &self,
+        id: TicketId,
+        node: usize,
+        lane: Lane,
+        now: Time,
+    ) -> Option<(&Ticket, super::witnesses::Primary)> {
+        let (ticket, copy) = (self.tickets.get(id)?, self.copy_on(node));
+        let leg = &ticket.legs[copy];
+        let current = leg.outbox == Some((node, lane)) && leg.due <= now && leg.in_flight.is_none();
+        Some((ticket, self.route(copy, ticket.claim.slot).filter(|_| current)?))
+    }
+
+    fn verb(&self, ticket: &Ticket, leg: &Leg, now: Time) -> Verb {
+        match (&ticket.stage, ticket.lane(leg)) {
+            (Stage::Leaving(leaving), _) => Verb::Release { linger: leaving.linger },
+            (Stage::Holding(holding), _) => {
+                // A record that has had time to expire is not expected, so a quorum's node is simply taken again.
+                let expected = match leg.standing {
+                    Standing::Held { stamp, .. } => now < stamp.sent + super::less_drift(ticket.claim.lease),
+                    _ => false,
+                };
+                let epoch = if expected || self.shape.copies() == 1 { leg.epoch } else { 0 };
+                Verb::Renew { token: holding.tokens.first, span: holding.tokens.span, epoch }
+            }
+            (Stage::Seeking(seeking), lane) => match seeking.agreed.filter(|_| lane == Lane::Renew) {
+                Some(tokens) => Verb::Commit { token: tokens.first, span: tokens.span },
+                None => {
+                    let followed = ticket.caller.and_then(|caller| self.follower(caller)).is_some();
+                    Verb::Acquire { wait: seeking.wait, span: if followed { MOST_GRANTS_IN_A_TURN } else { 1 } }
+                }
+            },
+        }
+    }
+
+    /// About how many uncontended operations Redis could do in the time of this one.
+    fn weight(&self, op: &Op, leg: &Leg) -> usize {
+        let contended = op.claim.mode != Mode::Exclusive
+            || matches!(op.verb, Verb::Commit { .. })
+            || matches!(leg.standing, Standing::Busy(_) | Standing::Closed { .. });
+        let size = op.claim.key.len() + op.claim.value.as_ref().map_or(0, |value| value.len());
+        (if contended || self.shape == Shape::Cluster { 3 } else { 1 }) + size / 256
+    }
+}

@@ -1,0 +1,170 @@
+//! Errors. Busy is never one, and no message holds a password.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use crate::Token;
+
+/// Why a call failed. Match on the variant; the message names the cause and the fix.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The address, an option, a name or a lease is not acceptable. Nothing was sent to Redis for it.
+    #[error("{message}")]
+    Invalid {
+        /// What is wrong, and what would be right.
+        message: String,
+    },
+
+    /// This topology cannot provide what was asked for.
+    #[error("{message}")]
+    Unsupported {
+        /// What it cannot provide, and what can.
+        message: String,
+    },
+
+    /// A semaphore was opened with another number of permits than its holders use.
+    #[error(
+        "semaphore {name:?} is in use with {in_use} permits, not {asked}; \
+         give it the same count everywhere, or change the count while nobody holds it"
+    )]
+    PermitMismatch {
+        /// The semaphore's name.
+        name: String,
+        /// The count that this caller gave.
+        asked: u32,
+        /// The count that its holders gave.
+        in_use: u32,
+    },
+
+    /// Redis, or a majority of its witnesses, did not answer or cannot serve just now.
+    #[error("{message}")]
+    Unreachable {
+        /// Which server, and what happened.
+        message: String,
+    },
+
+    /// The server answers, but cannot keep locks: it is too old, a replica, or of another topology.
+    #[error("{message}")]
+    Unfit {
+        /// Which server, why, and what to use instead.
+        message: String,
+    },
+
+    /// Redis keeps evicting keys, so it could drop a held lock at any moment.
+    #[error(
+        "Redis keeps evicting keys, and could evict a held lock; set `maxmemory-policy noeviction`, \
+         give it more memory, or accept the risk with `eviction=allow` in the address"
+    )]
+    Evicting,
+
+    /// Redis refused the credentials, or the user lacks a permission.
+    #[error("{message}")]
+    Denied {
+        /// What was refused, and the ACL rule that allows it.
+        message: String,
+    },
+
+    /// A grace period is in progress: Redis may have forgotten locks, and their holders get time to come back.
+    #[error(
+        "Redis restarted, failed over, lost data or is in first use, and grants nothing for another {}; \
+         try again then, or use a call that waits",
+        format_duration(Duration::from_millis(opens_in.as_millis() as u64))
+    )]
+    Recovering {
+        /// How long the grace period still lasts.
+        opens_in: Duration,
+    },
+
+    /// The lock is no longer held. Stop the work that it protected.
+    #[error("lock {name:?} was lost: {reason}")]
+    Lost {
+        /// The lock's name.
+        name: String,
+        /// How it was lost.
+        reason: Loss,
+    },
+
+    /// The name is held by a key that leasehold did not write, and never deletes.
+    #[error("{name:?} is held by another kind of client, which cannot be told to stop; stop it, or delete its key")]
+    Foreign {
+        /// The lock's name.
+        name: String,
+    },
+
+    /// A fenced write was refused, and nothing of it was applied.
+    #[error("token {token} is stale, as {resource:?} has seen token {seen}; the lock has moved on, so stop writing")]
+    Fenced {
+        /// The fenced key.
+        resource: String,
+        /// The token that was given.
+        token: Token,
+        /// The higher token that has written since.
+        seen: Token,
+    },
+
+    /// The client has too many guards and pending calls.
+    #[error("this client already has {limit} guards and pending calls; bound the number of tasks that take locks")]
+    Overloaded {
+        /// How many one client may have.
+        limit: usize,
+    },
+
+    /// The client was closed, or the runtime that it ran on has ended.
+    #[error("the client is closed, or the runtime that it was connected on has ended; connect a new one")]
+    Closed,
+}
+
+impl Error {
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::Invalid { message: message.into() }
+    }
+
+    pub(crate) fn unreachable(message: impl Into<String>) -> Self {
+        Self::Unreachable { message: message.into() }
+    }
+
+    pub(crate) fn unfit(message: impl Into<String>) -> Self {
+        Self::Unfit { message: message.into() }
+    }
+
+    pub(crate) fn odd_reply() -> Self {
+        Self::unfit("Redis sent a reply that leasehold cannot read; connect to Redis 7.0 or later, without a proxy")
+    }
+
+    /// One error for the nodes that stood in the way, or for silence if none said why.
+    pub(crate) fn of_nodes(errors: &[&Self]) -> Self {
+        match errors {
+            [] => Self::unreachable("Redis did not answer in time; check that it is running and can be reached"),
+            [first, rest @ ..] if rest.is_empty() || errors.iter().all(|error| error.is_lasting()) => (*first).clone(),
+            _ => {
+                let reasons: Vec<String> = errors.iter().map(ToString::to_string).collect();
+                Self::unreachable(format!("no majority of the servers can serve: {}", reasons.join("; ")))
+            }
+        }
+    }
+
+    /// Whether waiting cannot help. A replica or an unreadable server may be a failover in progress.
+    pub(crate) fn is_lasting(&self) -> bool {
+        !matches!(self, Self::Unreachable { .. } | Self::Unfit { .. } | Self::Recovering { .. })
+    }
+}
+
+/// How a lock was lost. Loss is final: the guard never becomes valid again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Loss {
+    /// No renewal was confirmed in time.
+    #[error("Redis confirmed no renewal within the lease, after an outage or a pause of this process")]
+    Expired,
+    /// Its key was deleted or overwritten.
+    #[error("its key in Redis was deleted or overwritten")]
+    Taken,
+    /// An operator revoked it. The name stays blocked until the guard is dropped or its lease runs out.
+    #[error("an operator revoked it")]
+    Revoked,
+    /// The client was closed, or its runtime ended.
+    #[error("its client was closed, or its runtime ended")]
+    Closed,
+}

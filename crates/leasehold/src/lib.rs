@@ -1,0 +1,63 @@
+//! A distributed lock on Redis that stays exclusive through crashes, pauses, restarts and failovers.
+//!
+//! A lease is renewed for as long as the work runs, waiters queue and are woken, a holder hears of a loss before
+//! anyone else is granted, and every grant has a rising [`Token`].
+//!
+//! ```
+//! # let server = leasehold_testbed::Deployment::start(leasehold_testbed::Topology::Single);
+//! # let address = server.url_with("grace=off");
+//! # async fn ship(_: leasehold::Token) {}
+//! # tokio::runtime::Runtime::new().unwrap().block_on(async {
+//! let client = leasehold::Client::connect(&address).await?;
+//!
+//! let guard = client.mutex("orders:42").lock().await?;
+//! tokio::select! {
+//!     () = ship(guard.token()) => guard.unlock().await?,
+//!     loss = guard.lost() => eprintln!("stopped shipping: {loss}"),
+//! }
+//! # Ok::<(), leasehold::Error>(()) }).unwrap();
+//! ```
+//!
+//! A [`Client`] gives a [`Mutex`], an [`RwLock`], a [`Semaphore`], a [`MultiLock`] and an [`Election`], on one server,
+//! Sentinel, Cluster or a quorum of servers. [`blocking`] has the same without `async`.
+//!
+//! After Redis restarts, is flushed or fails over, and at the first use of Sentinel or Cluster, new grants wait one
+//! grace period (15 s by default), in which earlier holders come back or run out.
+//!
+//! # Features
+//!
+//! | feature | adds |
+//! | --- | --- |
+//! | `tls` | `rediss` addresses, with rustls |
+//! | `metrics` | wait time, hold time, losses, reclaims and grace periods, through the `metrics` crate |
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs, missing_debug_implementations)]
+
+pub mod blocking;
+mod builder;
+mod client;
+mod driver;
+mod engine;
+mod error;
+mod fence;
+mod guard;
+mod operator;
+mod primitives;
+mod settings;
+mod store;
+mod telemetry;
+mod time;
+mod token;
+mod topology;
+
+pub use builder::Builder;
+pub use client::Client;
+pub use error::{Error, Loss};
+pub use guard::Guard;
+pub use operator::{Finding, Foreign, Holder, Severity, Status, Waiter, Watch};
+pub use primitives::{Election, Leader, Leadership, MultiGuard, MultiLock, Mutex, Observer, RwLock, Semaphore};
+/// The `redis` crate, in which [`Client::fenced`] takes its writes.
+pub use redis;
+pub use token::{Mode, Token};
+pub use topology::Credentials;

@@ -1,0 +1,246 @@
+//! What a deployment guarantees, and how to fix what it does not.
+
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::join_all;
+use humantime::format_duration;
+use redis::{Cmd, FromRedisValue, cmd};
+
+use crate::engine::PATIENCE;
+use crate::settings::{Settings, Shape};
+use crate::store::{ACL_RULE, Look};
+use crate::topology::{Endpoint, Panel, ServerInfo};
+use crate::{Client, Error, Mode};
+
+/// The result of one check by [`Client::diagnose`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    /// What was checked: `version`, `permissions`, `eviction`, `round trip`, `clocks`, `witnesses`, `grace`,
+    /// `failover` or `topology`.
+    pub check: &'static str,
+    /// How much it matters.
+    pub severity: Severity,
+    /// What was found.
+    pub summary: String,
+    /// What to do, unless all is fine.
+    pub fix: Option<String>,
+}
+
+/// How much a [`Finding`] matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// Nothing to do.
+    Fine,
+    /// Exclusion holds, but work may be interrupted or delayed.
+    Warning,
+    /// Two holders could run at once, or no lock can be taken.
+    Serious,
+}
+
+#[derive(Default)]
+struct Report(Vec<Finding>);
+
+impl Report {
+    /// `problem` is the severity and the fix.
+    fn add(&mut self, check: &'static str, summary: String, problem: Option<(Severity, &str)>) {
+        let severity = problem.map_or(Severity::Fine, |(severity, _)| severity);
+        self.0.push(Finding { check, severity, summary, fix: problem.map(|(_, fix)| fix.to_owned()) });
+    }
+}
+
+fn in_millis(duration: Duration) -> String {
+    format_duration(Duration::from_millis(duration.as_millis() as u64)).to_string()
+}
+
+impl Client {
+    /// Checks the version, permissions, eviction policy, round trip, clocks, witnesses, grace period, failover
+    /// timeout and topology of every primary. It opens connections of its own, also to replicas.
+    pub async fn diagnose(&self) -> Result<Vec<Finding>, Error> {
+        let (shared, mut report) = (self.shared(), Report::default());
+        let mut hosts = Vec::new();
+        let mut first_primary = None;
+        for slot in shared.shards().await? {
+            for reached in join_all((0..shared.settings.shape.copies()).map(|copy| shared.reach(copy, slot))).await {
+                match reached {
+                    Ok((_, link, _)) => {
+                        hosts.extend(self.check_primary(&link.endpoint, &mut report).await?);
+                        first_primary.get_or_insert(link.endpoint);
+                    }
+                    Err(error) if shared.settings.shape.spare() == 0 => return Err(error),
+                    Err(error) => {
+                        report.add("topology", error.to_string(), Some((Severity::Warning, "bring that server back")));
+                    }
+                }
+            }
+        }
+        self.check_permissions(&mut report).await?;
+        self.check_clocks(&hosts, &mut report).await;
+        self.check_grace(&mut report).await?;
+        if let Some(primary) = first_primary.filter(|_| shared.settings.shape.fails_over()) {
+            self.check_failover(&primary, &mut report).await;
+        }
+        Ok(report.0)
+    }
+
+    async fn ask<T: FromRedisValue>(&self, endpoint: &Endpoint, command: &Cmd) -> Result<(T, Duration), Error> {
+        let (value, round_trip) = self.shared().connector.query_once(endpoint, command, PATIENCE).await?;
+        Ok((redis::from_redis_value(value).map_err(|_| Error::odd_reply())?, round_trip))
+    }
+
+    /// Returns the primary and its replicas.
+    async fn check_primary(&self, at: &Endpoint, report: &mut Report) -> Result<Vec<Endpoint>, Error> {
+        let Settings { shape, lease, allow_eviction, .. } = self.shared().settings;
+        let (info, round_trip) = self.ask(at, &cmd("INFO")).await?;
+        let info = ServerInfo(info);
+        let field = |name| info.get(name).unwrap_or("unknown");
+        let version = info
+            .get("valkey_version")
+            .map_or(format!("Redis {}", field("redis_version")), |version| format!("Valkey {version}"));
+        report.add("version", format!("{at} runs {version}"), None);
+
+        let slow =
+            (round_trip > lease / 20).then_some((Severity::Warning, "raise `lease` and `grace`, or move closer"));
+        report.add(
+            "round trip",
+            format!("{at} answers in {round_trip:.1?}, and the lease is {}", in_millis(lease)),
+            slow,
+        );
+
+        let (policy, evicted) = (field("maxmemory_policy"), field("evicted_keys"));
+        let evicts = field("maxmemory") != "0" && policy != "noeviction";
+        let (severity, effect) = match (evicts, allow_eviction) {
+            (false, _) => (None, "evicts nothing"),
+            (true, true) => (Some(Severity::Serious), "may evict a held lock, and `eviction=allow` ignores that"),
+            (true, false) if evicted != "0" => (Some(Severity::Serious), "evicts keys, which stops new grants"),
+            (true, false) => (Some(Severity::Warning), "will evict keys when full, which stops new grants"),
+        };
+        let summary = format!("{at} {effect} (maxmemory {}, {policy}, {evicted} evicted)", field("maxmemory"));
+        let fix = "set `maxmemory-policy noeviction`, or keep locks on a server of their own";
+        report.add("eviction", summary, severity.map(|severity| (severity, fix)));
+
+        let replicas: Vec<Endpoint> = (0..).map_while(|index| replica(info.get(&format!("slave{index}"))?)).collect();
+        if !shape.fails_over() {
+            let hello = cmd("PUBSUB").arg("NUMSUB").arg("__sentinel__:hello").take();
+            let ((_, sentinels), _): ((String, u64), _) = self.ask(at, &hello).await?;
+            let (summary, problem) = if sentinels > 0 {
+                let fix = "address the sentinels, as redis+sentinel://h1:26379,h2:26379/service";
+                (
+                    "is managed by Sentinel, and keeps granting for a while after a failover",
+                    Some((Severity::Serious, fix)),
+                )
+            } else if replicas.is_empty() {
+                ("is a primary on its own", None)
+            } else {
+                ("has replicas; whatever fails over must stop it before promoting one", None)
+            };
+            report.add("topology", format!("{at} {summary}"), problem);
+        }
+        Ok(replicas.into_iter().chain([at.clone()]).collect())
+    }
+
+    async fn check_permissions(&self, report: &mut Report) -> Result<(), Error> {
+        let fix = format!("give the user the lock keys, as ~lock:*, and this rule: {ACL_RULE}");
+        // Connecting has checked the commands. This reads a lock's key too.
+        match self.status("doctor").await {
+            Ok(_) => report.add("permissions", "the user may run every command that locks need".into(), None),
+            Err(Error::Denied { .. }) => {
+                let summary = format!("the user may not use every key under {:?}", self.shared().settings.prefix);
+                report.add("permissions", summary, Some((Severity::Warning, &fix)));
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    async fn check_clocks(&self, hosts: &[Endpoint], report: &mut Report) {
+        let offset = async |host| {
+            let ((seconds, micros), round_trip): ((u64, u64), _) = self.ask(host, &cmd("TIME")).await.ok()?;
+            let ours = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).ok()?.saturating_sub(round_trip / 2);
+            Some(seconds as f64 + micros as f64 / 1e6 - ours.as_secs_f64())
+        };
+        let offsets: Vec<f64> = join_all(hosts.iter().map(offset)).await.into_iter().flatten().collect();
+        let spread = offsets.iter().flat_map(|a| offsets.iter().map(move |b| a - b)).fold(0.0, f64::max);
+        let spread = Duration::try_from_secs_f64(spread).unwrap_or(Duration::MAX);
+        let severity = self.shared().settings.grace.and_then(|grace| match spread {
+            _ if spread >= grace / 2 => Some(Severity::Serious),
+            _ if spread >= grace / 8 => Some(Severity::Warning),
+            _ => None,
+        });
+        let summary =
+            format!("the clocks of {} of {} servers were read, and differ by {spread:.1?}", offsets.len(), hosts.len());
+        let fix = "synchronise the servers' clocks: tokens rise through a failover only within half the grace period";
+        report.add("clocks", summary, severity.map(|severity| (severity, fix)));
+    }
+
+    async fn check_grace(&self, report: &mut Report) -> Result<(), Error> {
+        let shared = self.shared();
+        let Some(ours) = shared.settings.grace else {
+            let summary = "grace is off, so a restart or a failover can let two holders run at once".into();
+            report.add("grace", summary, Some((Severity::Serious, "remove `grace=off` from the address")));
+            return Ok(());
+        };
+        let mut claim = self.claim("doctor", Mode::Exclusive)?;
+        let mut sights = Vec::new();
+        for slot in shared.shards().await? {
+            claim.slot = slot;
+            sights.extend(shared.sights(Look::Probe, &claim).await?.0);
+        }
+        let left = sights.iter().map(|sight| sight.closed_for).max().filter(|left| !left.is_zero());
+        let mut summary = format!("the grace period is {}", in_millis(ours));
+        summary.extend(left.map(|left| format!(", and one is in progress for another {}", in_millis(left))));
+        let theirs = sights.iter().map(|sight| sight.marker_grace).find(|theirs| theirs.abs_diff(ours).as_millis() > 0);
+        summary.extend(theirs.map(|theirs| format!(", but another client uses {}", in_millis(theirs))));
+        report.add(
+            "grace",
+            summary,
+            theirs.map(|_| (Severity::Serious, "give all clients of a prefix the same `grace`")),
+        );
+        Ok(())
+    }
+
+    async fn check_failover(&self, primary: &Endpoint, report: &mut Report) {
+        let shared = self.shared();
+        let hearing = Panel::new(shared.connector.clone(), false).hear(PATIENCE / 4, true).await;
+        let heard: foldhash::HashMap<_, _> =
+            hearing.values().flatten().flatten().map(|heard| (&heard.witness, heard)).collect();
+        let silent = hearing.iter().filter(|(_, answer)| !matches!(answer, Some(Ok(_))));
+        let silent: Vec<String> = silent.map(|(endpoint, _)| endpoint.to_string()).collect();
+        let mut summary = format!("{} of {} witnesses answer", heard.len(), heard.len() + silent.len());
+        summary.extend((!silent.is_empty()).then(|| format!("; not {}", silent.join(", "))));
+        let bring_back = "bring them back, or remove them for good with SENTINEL RESET or CLUSTER FORGET";
+        let problem = match (heard.len(), silent.len()) {
+            (answering, silent) if answering <= silent => Some((Severity::Serious, bring_back)),
+            (_, 1..) => Some((Severity::Warning, bring_back)),
+            (..3, _) => Some((Severity::Warning, "run three or more, so that locks outlive one of them")),
+            _ => None,
+        };
+        report.add("witnesses", summary, problem);
+
+        let (setting, timeout) = if shared.settings.shape == Shape::Sentinel {
+            ("down-after-milliseconds", heard.values().filter_map(|heard| heard.down_after).max())
+        } else {
+            let config = self.ask(primary, cmd("CONFIG").arg("GET").arg("cluster-node-timeout")).await.ok();
+            let value = |(config, _): (std::collections::HashMap<String, u64>, _)| config.into_values().next();
+            ("cluster-node-timeout", config.and_then(value).map(Duration::from_millis))
+        };
+        // Beyond noticing, an election and a promotion take about two seconds, and Cluster's gossip half as long again.
+        let outage = timeout.map(|timeout| timeout.saturating_add(timeout / 2).saturating_add(Duration::from_secs(2)));
+        let survived = (shared.settings.lease * 3 / 4).saturating_sub(Duration::from_millis(500));
+        let summary = match timeout.zip(outage) {
+            Some((timeout, outage)) => {
+                format!("{setting} is {}, so a failover may take {}", in_millis(timeout), in_millis(outage))
+            }
+            None => format!("{setting} cannot be read"),
+        };
+        let fix =
+            format!("lower {setting}, or raise `lease` and `grace`; as it is, a failover is safe but may stop work");
+        let problem = outage.is_none_or(|outage| outage > survived).then_some((Severity::Warning, fix.as_str()));
+        report.add("failover", format!("{summary}; a holder survives {}", in_millis(survived)), problem);
+    }
+}
+
+/// Reads `ip=10.0.0.2,port=6379,...`.
+fn replica(fields: &str) -> Option<Endpoint> {
+    let field = |name: &str| fields.split(',').find_map(|field| field.strip_prefix(name));
+    Some(Endpoint::Tcp { host: field("ip=")?.to_owned(), port: field("port=")?.parse().ok()? })
+}

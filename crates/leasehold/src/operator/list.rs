@@ -1,0 +1,72 @@
+//! Lists the held names, by `SCAN` and in small pages, so that Redis is never blocked.
+
+use std::collections::BTreeSet;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use crate::driver::Retry;
+use crate::store::{Claim, Look, Sight};
+use crate::{Client, Error, Mode, Status};
+
+const KEYS_PER_SCAN: usize = 500;
+const NAMES_PER_PAGE: usize = 32;
+const PAGES_IN_FLIGHT: usize = 4;
+
+impl Client {
+    /// The status of each held name that matches `glob`, sorted by name. `*` matches all.
+    ///
+    /// The glob is Redis's: `*`, `?`, `[a-c]`, and `\` to escape. It takes time in proportion to all the keys in the
+    /// database, and may miss names that are locked meanwhile.
+    pub async fn list(&self, glob: impl AsRef<str>) -> Result<Vec<Status>, Error> {
+        let shared = self.shared();
+        let mut pattern = String::new();
+        for letter in shared.settings.prefix.chars() {
+            pattern.extend(r"*?[]\".contains(letter).then_some('\\').into_iter().chain([letter]));
+        }
+        pattern += glob.as_ref();
+        let mut statuses = Vec::new();
+        for slot in shared.shards().await? {
+            let (keys, _) = shared.on_copies(|copy| self.scan(copy, slot, &pattern)).await?;
+            let keys: BTreeSet<Vec<u8>> = keys.into_iter().flatten().collect();
+            let names = keys.iter().filter_map(|key| str::from_utf8(key).ok()?.strip_prefix(&shared.settings.prefix));
+            let claims: Vec<Claim> = names.filter_map(|name| self.claim(name, Mode::Exclusive).ok()).collect();
+            let pages: Vec<_> = claims.chunks(NAMES_PER_PAGE).map(|page| self.read_page(page)).collect();
+            statuses.extend(stream::iter(pages).buffered(PAGES_IN_FLIGHT).try_concat().await?);
+        }
+        statuses.retain(|status| !status.holders.is_empty() || status.foreign.is_some());
+        statuses.sort_by(|a, b| a.name.cmp(&b.name));
+        statuses.dedup_by(|a, b| a.name == b.name);
+        Ok(statuses)
+    }
+
+    async fn scan(&self, copy: usize, slot: u16, pattern: &str) -> Result<Vec<Vec<u8>>, Error> {
+        let (mut cursor, mut keys) = (0, Vec::new());
+        loop {
+            let scan =
+                |_: &_| redis::cmd("SCAN").arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(KEYS_PER_SCAN).take();
+            let read = |value| redis::from_redis_value(value).map(Some).map_err(|_| Error::odd_reply());
+            let (next, found): (u64, Vec<Vec<u8>>) =
+                self.shared().call((copy, slot), Retry::Freely, scan, read).await?;
+            keys.extend(found);
+            if next == 0 {
+                return Ok(keys);
+            }
+            cursor = next;
+        }
+    }
+
+    async fn read_page(&self, page: &[Claim]) -> Result<Vec<Status>, Error> {
+        let (shared, claims) = (self.shared(), page.iter().collect::<Vec<_>>());
+        let (mut copies, _) = shared.on_copies(|copy| shared.look(copy, Look::Read, &claims)).await?;
+        let mut statuses = Vec::with_capacity(page.len());
+        for (index, claim) in page.iter().enumerate() {
+            let sights: Option<Vec<Sight>> = copies.iter_mut().map(|sights| sights[index].take()).collect();
+            let (status, _) = match sights {
+                Some(sights) => Status::merge(shared.settings.shape, claim.name(), &sights),
+                None => self.look(Look::Read, claim).await?, // its slot has moved
+            };
+            statuses.push(status);
+        }
+        Ok(statuses)
+    }
+}

@@ -1,0 +1,12 @@
+//! What operators ask of a client: who holds what, breaking a lock, and whether the deployment is sound.
+
+mod diagnose;
+mod list;
+mod revoke;
+mod status;
+mod watch;
+
+pub use diagnose::{Finding, Severity};
+pub(crate) use status::grace_left;
+pub use status::{Foreign, Holder, Status, Waiter};
+pub use watch::Watch;

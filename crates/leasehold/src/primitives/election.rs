@@ -1,0 +1,149 @@
+//! Leader election: a mutex whose holder shows a value.
+
+use std::fmt;
+use std::ops::Deref;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+
+use crate::guard::Request;
+use crate::store::Claim;
+use crate::{Client, Error, Guard, Mode, Status, Token};
+
+/// The election of one leader, in the order in which candidates came.
+///
+/// Errors, cancel safety and connection loss are those of [`Mutex`](crate::Mutex).
+///
+/// ```
+/// # let server = leasehold_testbed::Deployment::start(leasehold_testbed::Topology::Single);
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+/// # let client = leasehold::Client::builder(server.url()).grace_off().connect().await?;
+/// let scheduler = client.election("scheduler");
+///
+/// let leadership = scheduler.campaign("10.1.2.3:80").await?;
+/// let leader = scheduler.leader().await?.expect("there is one");
+/// assert_eq!((leader.value.as_str(), leader.term), ("10.1.2.3:80", leadership.term()));
+/// leadership.resign().await?;
+/// # Ok::<(), leasehold::Error>(()) }).unwrap();
+/// ```
+#[must_use]
+#[derive(Clone, Debug)]
+pub struct Election {
+    request: Request,
+    name: String,
+}
+
+/// Who leads. By the time that it is read, someone else may.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Leader {
+    /// What it campaigned with.
+    pub value: String,
+    /// Its token, higher than that of every earlier leader.
+    pub term: Token,
+}
+
+impl Leader {
+    fn of(status: Status) -> Option<Self> {
+        let holder = status.holders.into_iter().find(|holder| holder.mode == Mode::Exclusive && !holder.revoked)?;
+        Some(Self { value: holder.label, term: holder.token })
+    }
+}
+
+impl Election {
+    pub(crate) fn new(client: &Client, name: &str) -> Self {
+        Self { request: Request::new(client, client.claim(name, Mode::Exclusive)), name: name.to_owned() }
+    }
+
+    /// The same election, with another lease than the client's.
+    pub fn with_lease(self, lease: Duration) -> Self {
+        Self { request: self.request.with_lease(lease), ..self }
+    }
+
+    /// Waits to become the leader. Others then see `value`, of up to 4 KiB, such as this machine's address.
+    pub async fn campaign(&self, value: impl AsRef<str>) -> Result<Leadership, Error> {
+        let claim = Claim::clone(self.request.claim.as_ref().map_err(Error::clone)?);
+        let request = Request::new(&self.request.client, claim.with_value(value.as_ref()));
+        request.wait().await.map(Leadership)
+    }
+
+    /// The present leader, if there is one.
+    pub async fn leader(&self) -> Result<Option<Leader>, Error> {
+        self.request.client.status(&self.name).await.map(Leader::of)
+    }
+
+    /// The present leader and then each change, through outages and failovers.
+    pub fn observe(&self) -> Observer {
+        let start = (self.request.client.watch(&self.name), None);
+        let changes = stream::unfold(Some(start), async |state| {
+            let (mut watch, last) = state?;
+            loop {
+                let status = match watch.next().await {
+                    Ok(status) => status,
+                    Err(error) => return Some((Err(error), None)),
+                };
+                // In a grace period, a leader that Redis forgot may be about to come back.
+                let undecided = status.grace_left.is_some() && status.holders.is_empty() && last.is_some();
+                let leader = Leader::of(status);
+                if !undecided && last.as_ref() != Some(&leader) {
+                    return Some((Ok(leader.clone()), Some((watch, Some(leader)))));
+                }
+            }
+        });
+        Observer(changes.fuse().boxed())
+    }
+}
+
+/// The lead. It is a [`Guard`], whose `check` and `lost` tell when it ends; dropping it resigns.
+#[must_use = "the leader resigns when this is dropped"]
+#[derive(Debug)]
+pub struct Leadership(pub(crate) Guard);
+
+impl Leadership {
+    /// The term, which is the fencing token.
+    #[must_use]
+    pub fn term(&self) -> Token {
+        self.0.token()
+    }
+
+    /// Hands over to the next candidate, as [`Guard::unlock`] does.
+    pub async fn resign(self) -> Result<(), Error> {
+        self.0.unlock().await
+    }
+}
+
+impl Deref for Leadership {
+    type Target = Guard;
+
+    fn deref(&self) -> &Guard {
+        &self.0
+    }
+}
+
+/// A [`Stream`] of leaders, with `None` while there is none. A leader that comes and goes within a round trip, or
+/// while the stream is not polled, may be skipped. It ends after an error that waiting cannot cure.
+#[must_use]
+pub struct Observer(BoxStream<'static, Result<Option<Leader>, Error>>);
+
+impl fmt::Debug for Observer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Observer").finish_non_exhaustive()
+    }
+}
+
+impl Observer {
+    /// The stream's next item, with no trait to import. It is cancel safe.
+    pub async fn next(&mut self) -> Option<Result<Option<Leader>, Error>> {
+        self.0.next().await
+    }
+}
+
+impl Stream for Observer {
+    type Item = Result<Option<Leader>, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.0.poll_next_unpin(context)
+    }
+}

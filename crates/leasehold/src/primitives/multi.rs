@@ -1,0 +1,181 @@
+//! Several mutexes as one. A caller only ever waits while holding names that sort before the awaited one, so no
+//! circle of waiters can form.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::future::{join_all, select_all};
+
+use crate::guard::{Request, only_loss, unless_lost};
+use crate::time::Time;
+use crate::{Client, Error, Guard, Loss, Mode, Token};
+
+const MOST_NAMES: usize = 1024;
+
+/// The mutexes of several names, taken all or none, with no deadlock in whatever order callers list them.
+///
+/// The names may be in any Cluster slots. While it waits for one name, it holds those that sort before it. Errors,
+/// cancel safety and connection loss are those of [`Mutex`](crate::Mutex).
+///
+/// ```
+/// # let server = leasehold_testbed::Deployment::start(leasehold_testbed::Topology::Single);
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+/// # let client = leasehold::Client::builder(server.url()).grace_off().connect().await?;
+/// let transfer = client.multi(["accounts:7", "accounts:3"]).lock().await?;
+/// assert!(transfer.token("accounts:3").is_some());
+/// transfer.unlock().await?;
+/// # Ok::<(), leasehold::Error>(()) }).unwrap();
+/// ```
+#[must_use]
+#[derive(Clone, Debug)]
+pub struct MultiLock {
+    /// Sorted by name.
+    requests: Result<Vec<Request>, Error>,
+}
+
+impl MultiLock {
+    pub(crate) fn new(client: &Client, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let refused = |what| Self {
+            requests: Err(Error::invalid(format!("a multi-lock takes 1 to {MOST_NAMES} names, and {what}"))),
+        };
+        let mut sorted = BTreeSet::new();
+        for name in names {
+            match client.claim(name.as_ref(), Mode::Exclusive) {
+                Ok(claim) => sorted.insert(claim.name().to_owned()),
+                Err(error) => return Self { requests: Err(error) },
+            };
+            if sorted.len() > MOST_NAMES {
+                return refused("this one has more; lock one name that stands for the whole group");
+            }
+        }
+        if sorted.is_empty() {
+            return refused("this one has none; skip the lock when there is nothing to protect");
+        }
+        Self {
+            requests: Ok(sorted.iter().map(|name| Request::new(client, client.claim(name, Mode::Exclusive))).collect()),
+        }
+    }
+
+    /// The same locks, with another lease than the client's.
+    pub fn with_lease(self, lease: Duration) -> Self {
+        let with_lease =
+            |requests: Vec<Request>| requests.into_iter().map(|request| request.with_lease(lease)).collect();
+        Self { requests: self.requests.map(with_lease) }
+    }
+
+    /// Waits for all the names.
+    pub async fn lock(&self) -> Result<MultiGuard, Error> {
+        self.try_lock_for(Duration::MAX).await?.ok_or(Error::Closed)
+    }
+
+    /// Makes one attempt on all the names. `None` means that one is busy.
+    pub async fn try_lock(&self) -> Result<Option<MultiGuard>, Error> {
+        self.try_lock_for(Duration::ZERO).await
+    }
+
+    /// Waits for up to `wait` for all the names. `None` means that one is busy.
+    pub async fn try_lock_for(&self, wait: Duration) -> Result<Option<MultiGuard>, Error> {
+        let requests = self.requests.as_ref().map_err(Error::clone)?;
+        let deadline = Time::now() + wait;
+        let mut guards: Vec<Guard> = Vec::new();
+        // Free names are taken together, in one round trip. After a busy one that starts small, to bound the waste.
+        let mut stride = requests.len();
+        while let Some(next) = requests.get(guards.len()) {
+            let group = &requests[guards.len()..requests.len().min(guards.len() + stride)];
+            let mut obstacle = None;
+            if group.len() > 1 {
+                for attempt in join_all(group.iter().map(|request| request.within(Duration::ZERO))).await {
+                    match attempt {
+                        Ok(Some(guard)) if obstacle.is_none() => guards.push(guard),
+                        Ok(Some(_)) => {}
+                        attempt => drop(obstacle.get_or_insert(attempt.map(drop))),
+                    }
+                }
+            } else {
+                match next.within(deadline.since(Time::now())).await? {
+                    Some(guard) => guards.push(guard),
+                    None => return give_back(guards).await,
+                }
+            }
+            stride = match obstacle {
+                Some(Err(error)) if error.is_lasting() || wait.is_zero() => return Err(error),
+                Some(_) if wait.is_zero() => return give_back(guards).await,
+                Some(_) => 1,
+                None => stride * 2,
+            };
+            if guards.len() == requests.len() {
+                // One may have been lost during the wait for another.
+                guards.truncate(guards.iter().take_while(|guard| guard.check().is_ok()).count());
+            }
+        }
+        Ok(Some(MultiGuard { guards }))
+    }
+
+    /// Waits for all the names, runs `work` under them, and unlocks. If one is lost, the work is dropped.
+    ///
+    /// The work gets each name with its token.
+    pub async fn run<F: Future>(&self, work: impl FnOnce(Vec<(String, Token)>) -> F) -> Result<F::Output, Error> {
+        let guard = self.lock().await?;
+        let lost = async {
+            let (name, reason) = guard.first_loss().await;
+            Error::Lost { name, reason }
+        };
+        let value = unless_lost(lost, work(guard.tokens().collect())).await?;
+        only_loss(guard.unlock().await).map(|()| value)
+    }
+}
+
+/// Awaited, so that a caller who hears "busy" holds nothing.
+async fn give_back(guards: Vec<Guard>) -> Result<Option<MultiGuard>, Error> {
+    join_all(guards.into_iter().map(Guard::unlock)).await;
+    Ok(None)
+}
+
+/// Several held locks. Losing one is losing the guard, and dropping it releases them all.
+#[must_use = "the locks are released when their guard is dropped"]
+#[derive(Debug)]
+pub struct MultiGuard {
+    guards: Vec<Guard>,
+}
+
+impl MultiGuard {
+    /// The fencing token of one of the names.
+    #[must_use]
+    pub fn token(&self, name: &str) -> Option<Token> {
+        let index = self.guards.binary_search_by(|guard| guard.name().as_str().cmp(name)).ok()?;
+        Some(self.guards[index].token())
+    }
+
+    /// Each name with its token, sorted by name.
+    pub fn tokens(&self) -> impl Iterator<Item = (String, Token)> {
+        self.guards.iter().map(|guard| (guard.name(), guard.token()))
+    }
+
+    /// Tells whether all are still held, as [`Guard::check`] does.
+    pub fn check(&self) -> Result<(), Error> {
+        self.guards.iter().try_for_each(Guard::check)
+    }
+
+    /// The shortest [`Guard::trust_left`].
+    #[must_use]
+    pub fn trust_left(&self) -> Duration {
+        self.guards.iter().map(Guard::trust_left).min().unwrap_or_default()
+    }
+
+    /// Resolves once any of them is lost.
+    pub async fn lost(&self) -> Loss {
+        self.first_loss().await.1
+    }
+
+    async fn first_loss(&self) -> (String, Loss) {
+        let (loss, index, _) = select_all(self.guards.iter().map(|guard| Box::pin(guard.lost()))).await;
+        (self.guards[index].name(), loss)
+    }
+
+    /// Releases them all, as [`Guard::unlock`] does. A loss is reported ahead of any other error.
+    pub async fn unlock(self) -> Result<(), Error> {
+        let results = join_all(self.guards.into_iter().map(Guard::unlock)).await;
+        results.iter().cloned().try_for_each(only_loss)?;
+        results.into_iter().collect()
+    }
+}

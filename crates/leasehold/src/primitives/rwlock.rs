@@ -1,0 +1,73 @@
+//! Many readers, or one writer.
+
+use std::time::Duration;
+
+use crate::guard::Request;
+use crate::{Client, Error, Guard, Mode};
+
+/// A lock with many readers or one writer, granted in arrival order.
+///
+/// Readers that arrive after a waiting writer queue behind it, so it is not starved, and a task that reads twice can
+/// deadlock with it. Each reader has a lease of its own. Errors, cancel safety and connection loss are those of
+/// [`Mutex`](crate::Mutex).
+///
+/// ```
+/// # let server = leasehold_testbed::Deployment::start(leasehold_testbed::Topology::Single);
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+/// # let client = leasehold::Client::builder(server.url()).grace_off().connect().await?;
+/// let catalog = client.rwlock("catalog");
+///
+/// let mut rebuild = catalog.write().await?;
+/// assert!(catalog.try_read().await?.is_none());
+/// rebuild.downgrade()?;
+/// let browse = catalog.read().await?;
+/// # Ok::<(), leasehold::Error>(()) }).unwrap();
+/// ```
+#[must_use]
+#[derive(Clone, Debug)]
+pub struct RwLock {
+    read: Request,
+    write: Request,
+}
+
+impl RwLock {
+    pub(crate) fn new(client: &Client, name: &str) -> Self {
+        let request = |mode| Request::new(client, client.claim(name, mode));
+        Self { read: request(Mode::Shared), write: request(Mode::Exclusive) }
+    }
+
+    /// The same lock, with another lease than the client's.
+    pub fn with_lease(self, lease: Duration) -> Self {
+        Self { read: self.read.with_lease(lease), write: self.write.with_lease(lease) }
+    }
+
+    /// Waits until no writer holds the lock or is ahead in the queue.
+    pub async fn read(&self) -> Result<Guard, Error> {
+        self.read.wait().await
+    }
+
+    /// Makes one attempt to read. `None` means busy.
+    pub async fn try_read(&self) -> Result<Option<Guard>, Error> {
+        self.read.within(Duration::ZERO).await
+    }
+
+    /// Waits for up to `wait` to read. `None` means busy.
+    pub async fn try_read_for(&self, wait: Duration) -> Result<Option<Guard>, Error> {
+        self.read.within(wait).await
+    }
+
+    /// Waits until nobody holds the lock. The guard can [`downgrade`](Guard::downgrade).
+    pub async fn write(&self) -> Result<Guard, Error> {
+        self.write.wait().await
+    }
+
+    /// Makes one attempt to write. `None` means busy.
+    pub async fn try_write(&self) -> Result<Option<Guard>, Error> {
+        self.write.within(Duration::ZERO).await
+    }
+
+    /// Waits for up to `wait` to write. `None` means busy.
+    pub async fn try_write_for(&self, wait: Duration) -> Result<Option<Guard>, Error> {
+        self.write.within(wait).await
+    }
+}

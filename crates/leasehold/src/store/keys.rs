@@ -1,0 +1,124 @@
+//! Names as keys. Every key of ours but a lock's own begins with [`RESERVED_PREFIX`], which no lock key may.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use crate::settings::{Settings, Shape, check_label};
+use crate::{Error, Mode};
+
+pub(crate) const RESERVED_PREFIX: &str = "leasehold:{";
+pub(crate) const SLOTS: u16 = 16_384;
+const LONGEST_NAME: usize = 1024;
+const MOST_PERMITS: u32 = 1_000_000;
+
+/// What a caller asks for: a name, and the terms on which to hold it. It has passed every limit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Claim {
+    pub key: Arc<str>,
+    pub prefix_length: usize,
+    /// Zero outside Cluster.
+    pub slot: u16,
+    pub mode: Mode,
+    pub lease: Duration,
+    /// An election's value, shown in place of the client's label.
+    pub value: Option<Arc<str>>,
+}
+
+impl Claim {
+    pub fn new(settings: &Settings, name: &str, mode: Mode) -> Result<Self, Error> {
+        if name.is_empty() || name.len() > LONGEST_NAME {
+            return Err(Error::invalid(format!(
+                "a lock name must be 1 to {LONGEST_NAME} bytes long, and this one has {}; \
+                 name the thing to protect, or use a hash of a long name",
+                name.len()
+            )));
+        }
+        let key: Arc<str> = [&settings.prefix, name].concat().into();
+        if key.starts_with(RESERVED_PREFIX) {
+            return Err(Error::invalid(format!(
+                "keys that begin with {RESERVED_PREFIX:?} hold leasehold's own data; choose another prefix or name"
+            )));
+        }
+        check_mode(settings, name, mode)?;
+        let slot = if settings.shape == Shape::Cluster { slot_of(key.as_bytes()) } else { 0 };
+        Ok(Self { key, prefix_length: settings.prefix.len(), slot, mode, lease: settings.lease, value: None })
+    }
+
+    pub fn with_value(self, value: &str) -> Result<Self, Error> {
+        check_label("an election value", value)?;
+        Ok(Self { value: Some(value.into()), ..self })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.key[self.prefix_length..]
+    }
+
+    /// Whether a hold on these terms can pass to a caller of the same name who asked for `other`.
+    ///
+    /// Shared holders cannot, as their tokens would fall, nor can leaders, whose term Redis must show.
+    pub fn passes_to(&self, other: &Self) -> bool {
+        let passable = |claim: &Self| claim.mode == Mode::Exclusive && claim.value.is_none();
+        passable(self) && passable(other) && self.lease == other.lease
+    }
+}
+
+fn check_mode(settings: &Settings, name: &str, mode: Mode) -> Result<(), Error> {
+    let Mode::Permits { taken, of } = mode else { return Ok(()) };
+    if matches!(settings.shape, Shape::Quorum(_)) {
+        Err(Error::Unsupported {
+            message: "independent servers cannot agree on a count of permits; \
+                      use a semaphore on one server, Sentinel or Cluster"
+                .into(),
+        })
+    } else if !(1..=MOST_PERMITS).contains(&of) {
+        Err(Error::invalid(format!("semaphore {name:?} has {of} permits; give it 1 to {MOST_PERMITS}")))
+    } else if !(1..=of).contains(&taken) {
+        Err(Error::invalid(format!("semaphore {name:?} has {of} permits, so ask for 1 to {of} of them, not {taken}")))
+    } else {
+        Ok(())
+    }
+}
+
+/// The Cluster slot of a key: that of its hash tag, or of all of it if the tag is missing or empty.
+pub(crate) fn slot_of(key: &[u8]) -> u16 {
+    let tag = key.iter().position(|&byte| byte == b'{').and_then(|open| {
+        let rest = &key[open + 1..];
+        Some(&rest[..rest.iter().position(|&byte| byte == b'}')?])
+    });
+    let hashed = tag.filter(|tag| !tag.is_empty()).unwrap_or(key);
+    crc16::State::<crc16::XMODEM>::calculate(hashed) % SLOTS
+}
+
+/// The lowest number whose digits hash to `slot`. As a hash tag it puts a key there, whatever braces follow.
+pub(crate) fn tag_of(slot: u16) -> u32 {
+    static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+        const HIGHEST_TAG: u32 = 109_757;
+        let mut tags = vec![0; usize::from(SLOTS)];
+        for tag in (0..=HIGHEST_TAG).rev() {
+            tags[usize::from(slot_of(itoa::Buffer::new().format(tag).as_bytes()))] = tag;
+        }
+        tags
+    });
+    TAGS[usize::from(slot % SLOTS)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_slot_has_a_tag_that_leads_to_it() {
+        for slot in 0..SLOTS {
+            let key = format!("{RESERVED_PREFIX}{}}}:queue:lock:{{other}}", tag_of(slot));
+            assert_eq!(slot_of(key.as_bytes()), slot);
+        }
+    }
+
+    #[test]
+    fn hash_tags_follow_the_cluster_rules() {
+        assert_eq!(slot_of(b"123456789"), 0x31C3);
+        assert_eq!(slot_of(b"{a}b}"), slot_of(b"a"));
+        assert_eq!(slot_of(b"{{a}}"), slot_of(b"{a"));
+        assert_ne!(slot_of(b"{}{a}"), slot_of(b"a"));
+    }
+}

@@ -1,0 +1,206 @@
+-- Who holds a name. The lock's key exists for as long as any holder's lease runs.
+--
+-- record   <id> <state> <mode> <epoch> <token> <since_ms> <pid> <host> <label>
+-- id       lh1 <client><ticket>, 16 hex digits each
+-- state    h held, o offered (quorum), r revoked, p parked by unlock_after, w waiting
+-- mode     x, s, or <taken>/<permits>
+--
+-- A sole holder's record is the key's value. With several, the value is
+--   lh1 shared <state> <limit> <used> <generation> <epoch> <expires_ms>
+-- and each has an entry in the hash `records`:
+--   <expires_ms> <ref> <span> <record>     ref: a holder's generation, or a waiter's last request
+-- The sorted set `queue` orders the entries: holders by expiry, then waiters by arrival. Watchers score below zero.
+
+local ID_LENGTH = 36
+local EXCLUSIVE, UNLIMITED = -1, 0
+local WAITERS = 1e15
+-- The epoch of a record renewed in a migrating slot, where the marker may be out of reach. It is never displaced.
+local ANY_EPOCH = '*'
+
+local function client_of(id)
+  return sub(id, 5, 20)
+end
+
+local function ticket_of(id)
+  return sub(id, 21)
+end
+
+local function nudge(id)
+  tell(client_of(id), 'nudge ' .. ticket_of(id))
+end
+
+local function decode(text)
+  local id, state, mode, its_epoch, token, since, who = match(text, '^(lh1 %x+) (%a) (%S+) (%S+) (%d+) (%d+) (.*)$')
+  return id and { id = id, state = state, mode = mode, epoch = its_epoch, token = token, since = since, who = who }
+end
+
+local function encode(r)
+  return r.id .. ' ' .. r.state .. ' ' .. r.mode .. ' ' .. r.epoch .. ' ' .. r.token .. ' ' .. r.since .. ' ' .. r.who
+end
+
+-- Returns what a mode takes, and of how many.
+local function weigh(mode)
+  if mode == 's' then
+    return 1, UNLIMITED
+  end
+  local taken, permits = match(mode, '^(%d+)/(%d+)$')
+  return tonumber(taken) or 1, tonumber(permits) or EXCLUSIVE
+end
+
+local function set_sole(lock, record)
+  lock.sole, lock.state, lock.epoch = record, record.state, record.epoch
+  lock.used, lock.limit = weigh(record.mode)
+end
+
+local function queue_key(key)
+  return space .. 'queue:' .. key
+end
+
+local function load(key)
+  local lock = { key = key, queue = queue_key(key), records = space .. 'records:' .. key, used = 0 }
+  local value = redis.pcall('GET', key)
+  if type(value) == 'table' then
+    lock.foreign = find(value.err, 'WRONGTYPE', 1, true) or error(value)
+  elseif value then
+    local sole = decode(value)
+    if sole then
+      set_sole(lock, sole)
+    else
+      local state, limit, used, generation, its_epoch, expires =
+        match(value, '^lh1 shared (%a) (%d+) (%d+) (%d+) (%S+) (%d+)$')
+      lock.foreign, lock.state, lock.generation, lock.epoch = not state, state, generation, its_epoch
+      lock.limit, lock.used, lock.expires = tonumber(limit), tonumber(used) or 0, tonumber(expires)
+    end
+  end
+  return lock
+end
+
+local function fits(lock, mode)
+  if lock.foreign or lock.used == 0 then
+    return not lock.foreign
+  end
+  local weight, limit = weigh(mode)
+  return limit == lock.limit and (limit == UNLIMITED or lock.used + weight <= limit)
+end
+
+local function read_entry(lock, id)
+  local text = call('HGET', lock.records, id)
+  if text then
+    local expires, ref, span, record = match(text, '^(%d+) (%d+) (%d+) (.*)$')
+    local entry = decode(record)
+    entry.expires, entry.ref, entry.span = tonumber(expires), ref, tonumber(span)
+    return entry
+  end
+end
+
+local function write_entry(lock, entry)
+  call('HSET', lock.records, entry.id,
+    format('%d %s %d ', entry.expires, entry.ref, entry.span or 1) .. encode(entry))
+  lock.keep_until = max(lock.keep_until or 0, entry.expires)
+end
+
+local function remove_entry(lock, id)
+  call('ZREM', lock.queue, id)
+  call('HDEL', lock.records, id)
+end
+
+local function write_summary(lock)
+  call('SET', lock.key, format('lh1 shared %s %d %d %s %s %d',
+    lock.state, lock.limit, lock.used, lock.generation, lock.epoch, lock.expires), 'PXAT', lock.expires)
+end
+
+-- Entries outlive a key that was evicted or displaced. Only those of the key's generation hold it.
+local function holds(lock, entry)
+  return entry and entry.state ~= 'w' and entry.ref == lock.generation
+end
+
+local function find_holder(lock, id)
+  if lock.sole then
+    return lock.sole.id == id and lock.sole or nil
+  end
+  local entry = lock.generation and read_entry(lock, id)
+  return holds(lock, entry) and entry or nil
+end
+
+local function sole_expiry(lock)
+  return lock.sole.expires or call('PEXPIRETIME', lock.key)
+end
+
+local function write_holder(lock, record)
+  if lock.generation then
+    lock.expires = max(lock.expires, record.expires)
+    if record.state ~= 'o' then
+      lock.state = 'h'
+    end
+    if record.epoch == epoch then
+      lock.epoch = epoch
+    end
+    write_summary(lock)
+    record.ref = lock.generation
+    write_entry(lock, record)
+    call('ZADD', lock.queue, record.expires, record.id)
+  else
+    call('SET', lock.key, encode(record), 'PXAT', record.expires or sole_expiry(lock))
+    set_sole(lock, record)
+  end
+end
+
+local function add_holder(lock, record)
+  local first = lock.sole
+  if first then
+    first.expires = sole_expiry(lock)
+    lock.sole, lock.generation, lock.expires = nil, digits(take_tokens(1)), record.expires
+    write_holder(lock, first)
+  end
+  lock.used = lock.used + weigh(record.mode)
+  lock.changed = true
+  write_holder(lock, record)
+end
+
+local function clear(lock)
+  call('DEL', lock.key)
+  lock.sole, lock.generation, lock.state, lock.epoch, lock.limit, lock.used = nil, nil, nil, nil, nil, 0
+  lock.changed = true
+end
+
+local function remove_holder(lock, record)
+  lock.used = lock.used - weigh(record.mode)
+  lock.changed = true
+  if lock.generation then
+    remove_entry(lock, record.id)
+  end
+  if lock.used > 0 then
+    write_summary(lock)
+  else
+    clear(lock)
+  end
+end
+
+local function remove_expired_holders(lock)
+  if not lock.generation then
+    return
+  end
+  for _, id in ipairs(call('ZRANGE', lock.queue, 0, now_ms, 'BYSCORE', 'LIMIT', 0, max(budget, 1))) do
+    budget = budget - 1
+    local entry = read_entry(lock, id)
+    if holds(lock, entry) then
+      remove_holder(lock, entry)
+    else
+      remove_entry(lock, id)
+    end
+  end
+end
+
+-- Ends an operation: the companion keys expire with their last entry, and watchers hear of a change.
+local function finish(lock)
+  if lock.keep_until then
+    local expires = digits(max(call('PEXPIRETIME', lock.queue), lock.keep_until))
+    call('PEXPIREAT', lock.queue, expires)
+    call('PEXPIREAT', lock.records, expires)
+  end
+  if lock.changed then
+    for _, watcher in ipairs(call('ZRANGE', lock.queue, '-inf', digits(-now_ms), 'BYSCORE')) do
+      tell(client_of(watcher), 'changed ' .. lock.key)
+    end
+  end
+end

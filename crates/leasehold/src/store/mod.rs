@@ -1,0 +1,134 @@
+//! What is kept in Redis, and the two scripts that read and change it. Nothing here does I/O.
+
+mod batch;
+mod inspect;
+mod keys;
+mod record;
+mod reply;
+
+use std::time::Duration;
+
+pub(crate) use batch::{Batch, Op, Verb};
+pub(crate) use inspect::{Inspection, Look, Sight};
+pub(crate) use keys::{Claim, RESERVED_PREFIX, SLOTS, slot_of, tag_of};
+pub(crate) use record::Record;
+use redis::Cmd;
+pub(crate) use reply::{Answer, Outcome, Push, Reply};
+
+use crate::settings::{Settings, Shape};
+
+/// Joins the shared Lua files and then `$file`s into one script.
+macro_rules! script {
+    ($($file:literal),+) => {
+        concat!(
+            "#!lua flags=allow-oom,allow-cross-slot-keys\n",
+            include_str!("lua/call.lua"),
+            include_str!("lua/epoch.lua"),
+            include_str!("lua/holders.lua"),
+            include_str!("lua/queue.lua"),
+            $(include_str!($file)),+
+        )
+    };
+}
+
+pub(crate) const BATCH_SCRIPT: &str = script!("lua/operations.lua", "lua/batch.lua");
+pub(crate) const INSPECT_SCRIPT: &str = script!("lua/inspect.lua");
+pub(crate) const FENCE_SCRIPT: &str = include_str!("lua/fence.lua");
+
+/// The least ACL rule under which everything works, less the pattern for the lock keys.
+pub(crate) const ACL_RULE: &str = "~leasehold:* &leasehold:* +info +time +script|load +evalsha +eval +subscribe \
+    +publish +pubsub|numsub +get +mget +set +del +exists +pttl +pexpire +pexpireat +pexpiretime +hget +hmget +hset \
+    +hdel +hrandfield +zadd +zrem +zscore +zrange +zremrangebyscore +scan +select +asking +cluster|nodes";
+
+/// What the witnesses last said of the node that a call goes to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Site {
+    /// The configuration epoch that they named it with.
+    pub term: Option<u64>,
+    pub fresh: bool,
+    /// In Cluster, its slots.
+    pub slots: std::sync::Arc<[(u16, u16)]>,
+}
+
+/// One client's view of the store: its identity and the rules that it passes to every script.
+#[derive(Debug)]
+pub(crate) struct Store {
+    prefix: String,
+    label: String,
+    grace: Duration,
+    shape: Shape,
+    watch_evictions: bool,
+    client: String,
+    process: String,
+}
+
+impl Store {
+    pub fn new(settings: &Settings, client: u64, pid: u32, host: &str) -> Self {
+        Self {
+            prefix: settings.prefix.clone(),
+            label: settings.label.clone(),
+            grace: settings.grace.unwrap_or_default(),
+            shape: settings.shape,
+            watch_evictions: settings.grace.is_some() && !settings.allow_eviction,
+            client: format!("{client:016x}"),
+            process: format!("{pid} {}", host.replace(' ', "_")),
+        }
+    }
+
+    /// Where this client hears of hand-offs.
+    pub fn channel(&self) -> String {
+        format!("leasehold:{}", self.client)
+    }
+
+    /// Appends the arguments that `lua/call.lua` names.
+    fn write_header(&self, command: &mut Cmd, site: &Site, request: u64, remember: bool, visiting: bool) {
+        // Slots beyond these serve a grace period each, which keeps a fragmented node's requests small.
+        const MOST_RANGES: usize = 256;
+        let flags = [
+            ('f', site.fresh),
+            ('q', matches!(self.shape, Shape::Quorum(_))),
+            ('e', self.watch_evictions),
+            ('r', remember),
+            ('v', visiting),
+        ];
+        let flags: String = flags.iter().filter(|(_, set)| *set).map(|(letter, _)| letter).collect();
+        let home_tag = match self.shape {
+            Shape::Cluster => tag_of(site.slots.first().map_or(0, |range| range.0)).to_string(),
+            _ => String::new(),
+        };
+        let ranges = site.slots.iter().take(MOST_RANGES);
+        let slots: Vec<String> = ranges.map(|(first, last)| format!("{first}-{last}")).collect();
+        command
+            .arg(&self.prefix)
+            .arg(&self.client)
+            .arg(request)
+            .arg(millis(self.grace))
+            .arg(flags)
+            .arg(site.term.map(|term| term.to_string()).unwrap_or_default())
+            .arg(home_tag)
+            .arg(slots.join(","))
+            .arg(&self.process);
+    }
+
+    /// The id under which `ticket` holds or waits. Its length is fixed, so scripts compare it without parsing.
+    fn id(&self, ticket: u64) -> [u8; 36] {
+        let mut id = [b' '; 36];
+        id[..3].copy_from_slice(b"lh1");
+        id[4..20].copy_from_slice(self.client.as_bytes());
+        for (place, digit) in id[20..].iter_mut().rev().enumerate() {
+            *digit = b"0123456789abcdef"[(ticket >> (4 * place)) as usize & 15];
+        }
+        id
+    }
+
+    fn tag(&self, slot: u16) -> u32 {
+        if self.shape == Shape::Cluster { tag_of(slot) } else { 0 }
+    }
+}
+
+/// Rounded up, so that Redis never keeps a record for less time than the client counts on.
+fn millis(duration: Duration) -> u64 {
+    // A century, which keeps every expiry below the scores of waiters.
+    const LONGEST: u128 = 100 * 365 * 24 * 3_600_000;
+    duration.as_nanos().div_ceil(1_000_000).min(LONGEST) as u64
+}

@@ -1,0 +1,69 @@
+//! A holder or waiter as Redis stores it. `lua/holders.lua` gives the format.
+
+use std::borrow::Cow;
+
+use crate::Mode;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Record {
+    pub id: String,
+    /// A quorum node's offer, which no caller has seen.
+    pub offered: bool,
+    pub revoked: bool,
+    pub mode: Mode,
+    pub token: u64,
+    pub since_ms: u64,
+    /// Zero unless it came from an entry.
+    pub expires_ms: u64,
+    pub pid: u32,
+    pub host: String,
+    pub label: String,
+}
+
+impl Record {
+    pub fn decode(text: &str) -> Option<Self> {
+        let fields: Vec<&str> = text.splitn(10, ' ').collect();
+        let ["lh1", owner, state, mode, _epoch, token, since_ms, pid, host, label] = fields[..] else {
+            return None;
+        };
+        Some(Self {
+            id: format!("lh1 {owner}"),
+            offered: state == "o",
+            revoked: state == "r",
+            mode: Mode::from_code(mode)?,
+            token: token.parse().ok()?,
+            since_ms: since_ms.parse().ok()?,
+            expires_ms: 0,
+            pid: pid.parse().ok()?,
+            host: host.to_owned(),
+            label: label.to_owned(),
+        })
+    }
+
+    pub fn decode_entry(text: &str) -> Option<Self> {
+        let mut fields = text.splitn(4, ' ');
+        let expires_ms = fields.next()?.parse().ok()?;
+        Some(Self { expires_ms, ..Self::decode(fields.nth(2)?)? })
+    }
+}
+
+impl Mode {
+    pub(super) fn code(self) -> Cow<'static, str> {
+        match self {
+            Self::Exclusive => "x".into(),
+            Self::Shared => "s".into(),
+            Self::Permits { taken, of } => format!("{taken}/{of}").into(),
+        }
+    }
+
+    fn from_code(code: &str) -> Option<Self> {
+        Some(match code {
+            "x" => Self::Exclusive,
+            "s" => Self::Shared,
+            _ => {
+                let (taken, of) = code.split_once('/')?;
+                Self::Permits { taken: taken.parse().ok()?, of: of.parse().ok()? }
+            }
+        })
+    }
+}

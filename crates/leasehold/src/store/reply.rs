@@ -1,0 +1,173 @@
+//! What the batch script answers and publishes. Anything unexpected decodes to `None`.
+
+use std::time::Duration;
+
+use redis::Value;
+
+use super::{Batch, Verb};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Granted {
+        token: u64,
+        span: u32,
+    },
+    /// Renewed, committed or released.
+    Done,
+    /// `holder` is the record of a sole holder, or empty.
+    Busy {
+        look_again: Duration,
+        foreign: bool,
+        holder: String,
+    },
+    /// Only the grace period is in the way.
+    Closed {
+        opens_in: Duration,
+    },
+    Mismatch {
+        permits: u32,
+    },
+    /// The ticket's record is not there.
+    Lost,
+    Revoked,
+    /// Not run, or not to its end: send it again at once.
+    Deferred,
+    /// Not run: the slot is migrating or elsewhere, or the witnesses must be asked first.
+    Misplaced,
+}
+
+/// One operation's outcome, and the epoch that it ran in (zero in a migrating slot).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Answer {
+    pub outcome: Outcome,
+    pub epoch: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Reply {
+    /// One for each operation.
+    pub answers: Vec<Answer>,
+    pub evicted_keys: u64,
+    /// Evictions have ended two epochs in a row.
+    pub evicting: bool,
+    /// The longest grace period in progress.
+    pub closed_for: Duration,
+    /// The `grace` of the client that last wrote a marker.
+    pub marker_grace: Option<Duration>,
+}
+
+impl Reply {
+    pub fn decode(batch: &Batch, value: &Value) -> Option<Self> {
+        let (evicted_keys, mut slots) = value.as_sequence()?.split_first()?;
+        let mut reply = Self { evicted_keys: number(evicted_keys)?, ..Self::default() };
+        reply.answers.reserve(batch.ops.len());
+        for ops in batch.slots() {
+            let slot = slots.split_off_first()?;
+            if let Some(refusal) = text(slot) {
+                let outcome = if refusal == "late" { Outcome::Deferred } else { Outcome::Misplaced };
+                reply.answers.extend(ops.iter().map(|_| Answer { outcome: outcome.clone(), epoch: 0 }));
+                continue;
+            }
+            let [epoch, closed, grace, strikes, token, reserved, exceptions @ ..] = slot.as_sequence()? else {
+                return None;
+            };
+            let (epoch, token, reserved): (u64, u64, u32) = (number(epoch)?, number(token)?, number(reserved)?);
+            let closed = duration(closed)?;
+            reply.closed_for = reply.closed_for.max(closed);
+            reply.evicting |= number::<u64>(strikes)? > 1 && !closed.is_zero();
+            reply.marker_grace = Some(duration(grace)?);
+            let first = reply.answers.len();
+            reply.answers.extend(ops.iter().map(|op| {
+                let outcome = match op.verb {
+                    Verb::Acquire { span, .. } => Outcome::Granted { token, span: span.min(reserved) },
+                    _ => Outcome::Done,
+                };
+                Answer { outcome, epoch }
+            }));
+            for exception in exceptions {
+                let (index, outcome) = exception.as_sequence()?.split_first()?;
+                let index = number::<usize>(index)?.checked_sub(first + 1)?;
+                reply.answers[first..].get_mut(index)?.outcome = Outcome::decode(outcome)?;
+            }
+        }
+        let sound = |answer: &Answer| match answer.outcome {
+            Outcome::Granted { token, span } => is_grant(token, span),
+            _ => true,
+        };
+        reply.answers.iter().all(sound).then_some(reply)
+    }
+}
+
+fn is_grant(token: u64, span: u32) -> bool {
+    (1..1 << 53).contains(&token) && span > 0
+}
+
+impl Outcome {
+    fn decode(fields: &[Value]) -> Option<Self> {
+        let (word, fields) = fields.split_first()?;
+        Some(match (text(word)?, fields) {
+            ("granted", [token, span]) => Self::Granted { token: number(token)?, span: number(span)? },
+            (word @ ("busy" | "foreign"), [look_again, holder]) => Self::Busy {
+                look_again: duration(look_again)?,
+                foreign: word == "foreign",
+                holder: text(holder).unwrap_or_default().to_owned(),
+            },
+            ("closed", [opens_in, _]) => Self::Closed { opens_in: duration(opens_in)? },
+            ("mismatch", [permits]) => Self::Mismatch { permits: number(permits)? },
+            ("lost", []) => Self::Lost,
+            ("revoked", []) => Self::Revoked,
+            ("deferred", []) => Self::Deferred,
+            ("migrating", []) => Self::Misplaced,
+            _ => return None,
+        })
+    }
+}
+
+/// A message on the client's channel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Push {
+    /// A hand-off. `request` is the last one that found the ticket queued.
+    Granted { ticket: u64, request: u64, token: u64, span: u32 },
+    /// The ticket should ask Redis again.
+    Nudge { ticket: u64 },
+    /// The holders of a watched key changed.
+    Changed { key: String },
+}
+
+impl Push {
+    pub fn decode(message: &[u8]) -> Option<Self> {
+        let (word, rest) = str::from_utf8(message).ok()?.split_once(' ')?;
+        if word == "changed" {
+            return Some(Self::Changed { key: rest.to_owned() });
+        }
+        let mut fields = rest.split(' ');
+        let ticket = u64::from_str_radix(fields.next()?, 16).ok()?;
+        match word {
+            "nudge" => Some(Self::Nudge { ticket }),
+            "granted" => {
+                let (request, token) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+                let span = fields.next()?.parse().ok()?;
+                is_grant(token, span).then_some(Self::Granted { ticket, request, token, span })
+            }
+            _ => None,
+        }
+    }
+}
+
+pub(super) fn number<T: TryFrom<i64>>(value: &Value) -> Option<T> {
+    match value {
+        Value::Int(number) => T::try_from(*number).ok(),
+        _ => None,
+    }
+}
+
+pub(super) fn duration(value: &Value) -> Option<Duration> {
+    number(value).map(Duration::from_millis)
+}
+
+pub(super) fn text(value: &Value) -> Option<&str> {
+    match value {
+        Value::BulkString(bytes) => str::from_utf8(bytes).ok(),
+        _ => None,
+    }
+}

@@ -1,0 +1,47 @@
+//! The two values that describe a grant.
+
+use std::fmt;
+
+/// A fencing token. The tokens of one name strictly rise from grant to grant, even if Redis loses all its data.
+///
+/// Send it with every write, and let the resource refuse a token below the highest that it has seen. It stays
+/// below 2^53, so it survives JSON and floating point.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Token(u64);
+
+impl Token {
+    /// The token as a number.
+    #[must_use]
+    pub fn get(self) -> u64 {
+        self.0
+    }
+}
+
+impl From<u64> for Token {
+    /// Restores a token that came from another process, as `LEASEHOLD_TOKEN` does.
+    fn from(token: u64) -> Self {
+        Self(token)
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// How a name is held or awaited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Alone: a mutex, a writer or a leader.
+    Exclusive,
+    /// Beside other readers.
+    Shared,
+    /// With some of a semaphore's permits.
+    Permits {
+        /// How many this holder takes.
+        taken: u32,
+        /// How many the semaphore has.
+        of: u32,
+    },
+}

@@ -1,0 +1,109 @@
+//! Redis's errors in our terms. They are told apart by code, as the wording differs between servers.
+
+use std::io;
+
+use redis::{ErrorKind, RedisError};
+
+use super::{Endpoint, Role};
+use crate::Error;
+use crate::store::ACL_RULE;
+
+/// Why a request on an open connection failed.
+pub(crate) enum Refusal {
+    /// A new connection will do: this one broke, or the server has forgotten the script.
+    Broken(Error),
+    /// The node cannot serve just now.
+    Node(Error),
+    /// It is about this request.
+    Request(Error),
+    /// `MOVED` or `TRYAGAIN`.
+    Misplaced,
+    Ask(Endpoint),
+}
+
+impl Refusal {
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Broken(error) | Self::Node(error) | Self::Request(error) => error,
+            Self::Misplaced | Self::Ask(_) => {
+                Error::unreachable("the key's slot is migrating or failing over; try again when that has finished")
+            }
+        }
+    }
+}
+
+pub(crate) fn refusal(endpoint: &Endpoint, error: &RedisError) -> Refusal {
+    let detail = error.detail().unwrap_or_default();
+    let Some(code) = error.code().filter(|&code| code != "NOSCRIPT") else {
+        return Refusal::Broken(Error::unreachable(format!("the connection to {endpoint} broke: {error}")));
+    };
+    // Inside a script a denial has the code ERR.
+    let denied = code == "NOPERM"
+        || ["ACL failure", "The user executing the script", "NOPERM"].iter().any(|text| detail.contains(text));
+    match code {
+        _ if denied => Refusal::Request(Error::Denied {
+            message: format!(
+                "{endpoint} denied a permission ({detail}); give the user the lock keys, as ~lock:*, and this rule: \
+                 {ACL_RULE}"
+            ),
+        }),
+        "MOVED" | "TRYAGAIN" => Refusal::Misplaced,
+        "ASK" => {
+            let target = error.redirect_node().and_then(|(target, _)| Endpoint::announced(target, endpoint));
+            target.map_or(Refusal::Misplaced, Refusal::Ask)
+        }
+        "READONLY" => {
+            Refusal::Node(Error::unreachable(format!("{endpoint} has become a replica; is it failing over?")))
+        }
+        "LOADING" | "BUSY" | "CLUSTERDOWN" | "MASTERDOWN" | "NOREPLICAS" | "MISCONF" | "OOM" | "NOAUTH" => {
+            Refusal::Node(Error::unreachable(format!("{endpoint} cannot serve just now: {code} {detail}")))
+        }
+        _ => Refusal::Request(Error::unfit(format!("{endpoint} refused a request: {code} {detail}"))),
+    }
+}
+
+pub(super) fn handshake_error(endpoint: &Endpoint, role: Role, tls: bool, error: &RedisError) -> Error {
+    let detail = error.detail().unwrap_or_default();
+    // This reply quotes the arguments of HELLO, the password among them.
+    if error.kind() == ErrorKind::RESP3NotSupported || error.code() == Some("NOPROTO") || detail.contains("HELLO'") {
+        return too_old(endpoint, "older than 6.0, or a proxy without RESP3");
+    }
+    if error.kind() == ErrorKind::AuthenticationFailed || matches!(error.code(), Some("WRONGPASS" | "NOAUTH")) {
+        let fix = match role {
+            Role::Data => "give them as redis://user:password@host, with special characters percent-encoded",
+            Role::Sentinel => "a sentinel has its own, which go in the options sentinel_username and sentinel_password",
+        };
+        return Error::Denied { message: format!("{endpoint} refused the credentials, or needs some; {fix}") };
+    }
+    if error.to_string().contains("refused to switch database") {
+        return Error::unfit(format!(
+            "{endpoint} refused the database number ({detail}); use one that it has and that the user may +select, \
+             or redis+cluster:// or redis+sentinel:// if that is what it is"
+        ));
+    }
+    if error.code().is_some() && !detail.contains("AUTH") {
+        return refusal(endpoint, error).into_error();
+    }
+    let (reason, fix) = match (error.is_io_error(), tls) {
+        (true, true) => (error.to_string(), "if it asks for a client certificate, give cert_file and key_file"),
+        (true, false) => (error.to_string(), "if it expects TLS, begin the address with rediss"),
+        (false, _) => ("its answer is not Redis's".to_owned(), "check the host and the port"),
+    };
+    Error::unreachable(format!("{endpoint} did not complete the handshake ({reason}); {fix}"))
+}
+
+pub(super) fn too_old(endpoint: &Endpoint, version: &str) -> Error {
+    Error::unfit(format!("{endpoint} is too old (Redis {version}); leasehold needs Redis 7.0 or later, or Valkey"))
+}
+
+pub(super) fn cannot_reach(endpoint: &Endpoint, error: &io::Error) -> Error {
+    let fix = match error.kind() {
+        io::ErrorKind::InvalidData => "check that it speaks TLS under this name, and give its CA as ca_file",
+        _ => "check the address, and that the server is running",
+    };
+    Error::unreachable(format!("cannot reach {endpoint}: {error}; {fix}"))
+}
+
+pub(super) fn silent(endpoint: &Endpoint) -> Error {
+    Error::unreachable(format!("{endpoint} did not answer in time; check the network, and whether it expects TLS"))
+}

@@ -1,0 +1,20 @@
+//! Where the servers are, and how to talk to them: addresses, connections, and asking the witnesses.
+
+mod address;
+mod cluster;
+mod connector;
+mod errors;
+mod link;
+mod panel;
+mod sentinel;
+mod tally;
+#[cfg(feature = "tls")]
+mod tls;
+
+pub(crate) use address::{Address, Endpoint};
+pub use connector::Credentials;
+pub(crate) use connector::{Connector, CredentialsCallback, Role};
+pub(crate) use errors::{Refusal, refusal};
+pub(crate) use link::{Link, Pump, ServerInfo};
+pub(crate) use panel::Panel;
+pub(crate) use tally::Testimony;
