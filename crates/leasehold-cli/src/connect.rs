@@ -1,0 +1,51 @@
+//! From the global options to a client. No message here holds the address or the password.
+
+use std::{fs::File, io, io::Read, path::Path};
+
+use leasehold::{Builder, Client};
+
+use crate::{
+    args::Global,
+    exit::{Exit, Failure},
+};
+
+const LONGEST_PASSWORD_FILE: usize = 64 * 1024;
+
+/// A builder that does not wait for a grace period: `run` does that itself, and says so.
+pub fn builder(global: &Global) -> Result<Builder, Failure> {
+    let Some(url) = global.url.as_deref().filter(|url| !url.is_empty()) else {
+        return Err(Failure::new(Exit::Usage, "no address; pass --url redis://HOST or set LEASEHOLD_URL"));
+    };
+    let builder = Client::builder(url).wait_out_grace(false);
+    let Some(path) = &global.password_file else {
+        return Ok(builder);
+    };
+    let password = read_password(path).map_err(|error| {
+        let message = format!(
+            "cannot use the password file {}: {error}; it must hold the password alone, \
+             as one line of UTF-8",
+            path.display()
+        );
+        Failure::new(Exit::Usage, message)
+    })?;
+    Ok(builder.password(password))
+}
+
+pub async fn client(global: &Global) -> Result<Client, Failure> {
+    Ok(builder(global)?.connect().await?)
+}
+
+fn read_password(path: &Path) -> io::Result<String> {
+    let text = io::read_to_string(File::open(path)?.take(LONGEST_PASSWORD_FILE as u64))?;
+    // Editors add a byte-order mark and line ends. Spaces may be part of a password.
+    let password = text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']);
+    if text.len() == LONGEST_PASSWORD_FILE {
+        Err(io::Error::other("it is too long"))
+    } else if password.is_empty() {
+        Err(io::Error::other("it is empty"))
+    } else if password.contains(['\r', '\n']) {
+        Err(io::Error::other("it has several lines"))
+    } else {
+        Ok(password.to_owned())
+    }
+}

@@ -1,0 +1,104 @@
+//! `status`, `list` and `watch`. They only read, and never wait for a grace period.
+
+use std::{slice, time::SystemTime};
+
+use leasehold::Status;
+
+use crate::{
+    args::{Format, Global},
+    connect,
+    exit::{Exit, Failure},
+    json,
+    output::print,
+    table::Table,
+    text,
+};
+
+pub async fn status(global: &Global, name: &str, format: Format) -> Result<Exit, Failure> {
+    let status = connect::client(global).await?.status(name).await?;
+    print(&if format.json {
+        json::line(&json::status(&status)) + "\n"
+    } else {
+        holders(slice::from_ref(&status)) + &queue(&status)
+    })?;
+    Ok(Exit::Success)
+}
+
+pub async fn list(global: &Global, glob: &str, format: Format) -> Result<Exit, Failure> {
+    let statuses = connect::client(global).await?.list(glob).await?;
+    print(&if format.json {
+        // One lock at a time: a tree of 100,000 objects would take many times the room of its text.
+        let objects = statuses.iter().map(|lock| json::line(&json::status(lock)));
+        format!("[{}]\n", objects.collect::<Vec<_>>().join(","))
+    } else {
+        holders(&statuses)
+    })?;
+    Ok(Exit::Success)
+}
+
+pub async fn watch(global: &Global, name: &str, format: Format) -> Result<Exit, Failure> {
+    let client = connect::client(global).await?;
+    let mut changes = client.watch(name);
+    loop {
+        let status = changes.next().await?;
+        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        print(&if format.json {
+            let mut object = json::status(&status);
+            object["time"] = time.into();
+            json::line(&object) + "\n"
+        } else {
+            let grace = status.grace_left.map(text::grace);
+            let grace = grace.map_or_else(String::new, |grace| format!("; {grace}"));
+            text::escape(&format!("{time}  {}{grace}", text::occupancy(&status))) + "\n"
+        })?;
+    }
+}
+
+/// A row for each holder, or one for a name that has none of ours.
+fn holders(statuses: &[Status]) -> String {
+    let mut table = Table::new(["NAME", "STATE", "TOKEN", "HOST", "PID", "AGE", "LEFT", "WAITERS", "LABEL"]);
+    for status in statuses {
+        let (name, waiters) = (&status.name, status.waiters.len().to_string());
+        for holder in &status.holders {
+            let revoked = if holder.revoked { ", revoked" } else { "" };
+            table.push([
+                name,
+                &(text::mode(&holder.mode) + revoked),
+                &holder.token.to_string(),
+                &holder.host,
+                &holder.pid.to_string(),
+                &text::span(holder.age),
+                &text::span(holder.time_left),
+                &waiters,
+                &holder.label,
+            ]);
+        }
+        if let Some(foreign) = &status.foreign {
+            let left = foreign.time_left.map_or("forever".into(), text::span);
+            table.push([name, "foreign", "-", "-", "-", "-", &left, &waiters, ""]);
+        } else if status.holders.is_empty() {
+            table.push([name, "free", "-", "-", "-", "-", "-", &waiters, ""]);
+        }
+    }
+    match statuses.iter().filter_map(|status| status.grace_left).max() {
+        Some(left) => format!("{}\n{}\n", table.render(), text::grace(left)),
+        None => table.render(),
+    }
+}
+
+fn queue(status: &Status) -> String {
+    if status.waiters.is_empty() {
+        return String::new();
+    }
+    let mut table = Table::new(["PLACE", "WANTS", "HOST", "PID", "LABEL"]);
+    for (place, waiter) in (1_usize..).zip(&status.waiters) {
+        table.push([
+            &place.to_string(),
+            &text::mode(&waiter.mode),
+            &waiter.host,
+            &waiter.pid.to_string(),
+            &waiter.label,
+        ]);
+    }
+    format!("\n{}", table.render())
+}

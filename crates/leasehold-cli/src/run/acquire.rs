@@ -1,0 +1,114 @@
+//! Waiting for the lock. "Busy" means that somebody holds it, and never a grace period or an outage.
+
+use std::{
+    convert::Infallible,
+    io::{self, IsTerminal},
+    time::Duration,
+};
+
+use leasehold::{Client, Error, Guard, Status};
+use tokio::time::{Instant, sleep};
+
+use super::nesting;
+use crate::{
+    args::Run,
+    exit::{Exit, Failure},
+    output::say,
+    text,
+};
+
+pub async fn acquire(client: &Client, options: &Run) -> Result<Guard, Failure> {
+    nesting::refuse_same_name(client, &options.name).await?;
+    let patience = options.nonblock.then_some(Duration::ZERO).or(options.wait);
+    let deadline = patience.map(|patience| Instant::now() + patience);
+    let time_left = || deadline.map(|at| at.saturating_duration_since(Instant::now()));
+    let mut grace_announced = false;
+    loop {
+        // A single attempt comes first, because a wait would sit through a grace period in silence.
+        let mut outcome = request(client, options, Some(Duration::ZERO)).await;
+        let may_clear = matches!(outcome, Ok(None) | Err(Error::Unreachable { .. }));
+        if may_clear && time_left() != Some(Duration::ZERO) {
+            outcome = tokio::select! {
+                outcome = request(client, options, time_left()) => outcome,
+                never = show_progress(client, &options.name) => match never {},
+            };
+        }
+        match outcome {
+            Ok(Some(guard)) => return Ok(guard),
+            Ok(None) => return Err(busy(client, options).await),
+            Err(Error::Recovering { opens_in, .. }) => {
+                if !std::mem::replace(&mut grace_announced, true) {
+                    say(format!("{}; waiting", text::grace(opens_in)));
+                }
+                sleep(opens_in.max(Duration::from_millis(10))).await;
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+async fn request(client: &Client, options: &Run, patience: Option<Duration>) -> Result<Option<Guard>, Error> {
+    let name = options.name.as_str();
+    match (options.permits, options.shared, patience) {
+        (Some(permits), _, Some(limit)) => client.semaphore(name, permits).try_acquire_for(limit).await,
+        (Some(permits), _, None) => client.semaphore(name, permits).acquire().await.map(Some),
+        (None, true, Some(limit)) => client.rwlock(name).try_read_for(limit).await,
+        (None, true, None) => client.rwlock(name).read().await.map(Some),
+        (None, false, Some(limit)) => client.mutex(name).try_lock_for(limit).await,
+        (None, false, None) => client.mutex(name).lock().await.map(Some),
+    }
+}
+
+/// Being second is routine under cron, which mails any output, so only a person is told.
+async fn busy(client: &Client, options: &Run) -> Failure {
+    let name = &options.name;
+    let exit = options.conflict_exit_code.map_or(Exit::Busy, Exit::Code);
+    if !someone_is_reading() {
+        return Failure::quiet(exit);
+    }
+    let holders = client.status(name).await;
+    let holders = holders.map_or_else(|error| error.to_string(), |lock| text::occupancy(&lock));
+    Failure::new(exit, format!("\"{name}\" is busy: {holders}"))
+}
+
+fn someone_is_reading() -> bool {
+    io::stderr().is_terminal() || tracing::enabled!(tracing::Level::INFO)
+}
+
+/// Prints a line whenever the holders or our place in the queue have changed.
+async fn show_progress(client: &Client, name: &str) -> Infallible {
+    if !someone_is_reading() {
+        return std::future::pending().await;
+    }
+    // A wait that is over in a blink needs no comment.
+    sleep(Duration::from_millis(200)).await;
+    let mut shown = None;
+    loop {
+        // The wait itself reports the errors that matter.
+        if let Ok(status) = client.status(name).await {
+            let place = place_in_queue(&status);
+            let tokens = Vec::from_iter(status.holders.iter().map(|holder| holder.token.get()));
+            let state = Some((tokens, place, status.grace_left.is_some()));
+            if state != shown {
+                shown = state;
+                let mut line = format!("waiting for \"{name}\", {}", text::occupancy(&status));
+                if let Some(place) = place {
+                    line += &format!("; place {place} of {} in the queue", status.waiters.len());
+                }
+                if let Some(left) = status.grace_left {
+                    line += &format!("; {}", text::grace(left));
+                }
+                say(line);
+            }
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+fn place_in_queue(status: &Status) -> Option<usize> {
+    let system = rustix::system::uname();
+    let host = system.nodename().to_string_lossy();
+    let mut waiters = status.waiters.iter();
+    let index = waiters.position(|waiter| waiter.pid == std::process::id() && waiter.host == host);
+    index.map(|index| index + 1)
+}

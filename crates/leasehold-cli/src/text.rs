@@ -1,0 +1,84 @@
+//! Words for people. Other people's text never reaches a terminal as a control sequence.
+
+use std::time::Duration;
+
+use leasehold::{Holder, Mode, Status};
+
+/// Whether a terminal would act on this character, or reorder the line, instead of showing it.
+pub fn is_control(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+pub fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_control(character) {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+/// A duration, to the precision that a person wants at its size.
+pub fn span(duration: Duration) -> String {
+    match duration.as_secs() {
+        0..60 => format!("{:.1}s", duration.as_secs_f64()),
+        seconds => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
+    }
+}
+
+pub fn mode(mode: &Mode) -> String {
+    match mode {
+        Mode::Exclusive => "exclusive".into(),
+        Mode::Shared => "shared".into(),
+        Mode::Permits { taken, of } => format!("{taken} of {of} permits"),
+    }
+}
+
+pub fn holder(holder: &Holder) -> String {
+    let label = match holder.label.as_str() {
+        "" => String::new(),
+        label => format!("{label}, "),
+    };
+    let revoked = if holder.revoked { ", revoked" } else { "" };
+    format!(
+        "{} pid {} ({label}{}, token {}{revoked}) for {}",
+        holder.host,
+        holder.pid,
+        mode(&holder.mode),
+        holder.token,
+        span(holder.age)
+    )
+}
+
+/// Completes "the lock is ...", in one line however many share it.
+pub fn occupancy(status: &Status) -> String {
+    const NAMED: usize = 3;
+    if status.foreign.is_some() {
+        return "held by a foreign client".into();
+    }
+    if status.holders.is_empty() {
+        return "free".into();
+    }
+    let mut named: Vec<_> = status.holders.iter().take(NAMED).map(holder).collect();
+    if status.holders.len() > NAMED {
+        named.push(format!("{} more", status.holders.len() - NAMED));
+    }
+    format!("held by {}", named.join(" and "))
+}
+
+pub fn grace(left: Duration) -> String {
+    format!("Redis is in a grace period, after a start, flush or failover: no new grants for {}", span(left))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_control_characters_are_escaped() {
+        assert_eq!(escape("a\n\x1b[2J\u{9b}\u{202e}é 锁'\""), r#"a\n\u{1b}[2J\u{9b}\u{202e}é 锁'""#);
+    }
+}

@@ -1,0 +1,144 @@
+//! Who gets to run, and when.
+
+use std::time::{Duration, Instant};
+
+use leasehold_testbed::{Deployment, Topology, eventually};
+
+use crate::support::{PATIENCE, Site, on_every_topology};
+
+on_every_topology!(eight_processes_lose_no_update);
+
+fn eight_processes_lose_no_update(topology: Topology) {
+    let site = Site::on(topology);
+    site.write("counter", "0");
+    let raise = "n=$(cat counter); sleep 0.01; echo $((n + 1)) > counter; echo $LEASEHOLD_TOKEN >> tokens";
+    let line = format!("for _ in 1 2 3 4 5; do leasehold run counter -c '{raise}' || exit; done");
+    for job in [(); 8].map(|()| site.shell(&line)) {
+        job.finish().exits(0);
+    }
+    assert_eq!(site.read("counter"), "40\n");
+    let tokens = site.read("tokens");
+    let tokens = tokens.lines().map(|token| token.parse::<u64>().unwrap());
+    assert!(tokens.is_sorted_by(|earlier, later| earlier < later));
+}
+
+#[test]
+fn a_busy_lock_gives_75_or_the_status_asked_for() {
+    let site = Site::new();
+    let holder = site.hold(&["job"]);
+    site.run(&["run", "-n", "job", "echo", "ran"]).exits(75).silently();
+    site.run(&["run", "-w", "0", "-E", "0", "job", "echo", "ran"]).exits(0).silently();
+    site.run(&["run", "-nv", "-E", "9", "job", "true"]).exits(9).says(&format!("pid {}", holder.pid()));
+
+    let began = Instant::now();
+    site.run(&["run", "-w", "0.3", "job", "echo", "ran"]).exits(75).silently();
+    assert!(began.elapsed() >= Duration::from_millis(300));
+}
+
+#[test]
+fn waiters_run_in_order_of_arrival() {
+    let site = Site::new();
+    let _holder = site.hold(&["job"]);
+    let first = site.queue("job", &["run", "job", "-c", "echo first >> order"]);
+    let second = site.queue("job", &["run", "-w", "2m", "job", "-c", "echo second >> order"]);
+    site.let_go();
+    first.finish().exits(0).silently();
+    second.finish().exits(0).silently();
+    assert_eq!(site.read("order"), "first\nsecond\n");
+}
+
+#[test]
+fn shared_runs_overlap_and_keep_an_exclusive_one_out() {
+    let site = Site::new();
+    let readers = [site.hold(&["-s", "job"]), site.hold(&["--shared", "-n", "job"])];
+    site.run(&["run", "-x", "-n", "job", "true"]).exits(75);
+    site.let_go();
+    for reader in readers {
+        reader.finish().exits(0);
+    }
+    site.run(&["run", "-x", "-n", "job", "-c", "unset LEASEHOLD_ENCLOSING; leasehold run -s -n job true"]).exits(75);
+}
+
+#[test]
+fn permits_cap_the_number_of_runs() {
+    let site = Site::new();
+    let _holders = [(); 2].map(|()| site.hold(&["--permits", "2", "job"]));
+    site.run(&["run", "--permits", "2", "-n", "job", "true"]).exits(75);
+    site.run(&["run", "--permits", "3", "-n", "job", "true"]).exits(64).says("permit");
+    let third = site.queue("job", &["run", "--permits", "2", "job", "true"]);
+    site.let_go();
+    third.finish().exits(0);
+}
+
+#[test]
+fn a_quorum_has_no_permits() {
+    let outcome = Site::on(Topology::Quorum(3)).run(&["run", "--permits", "2", "job", "true"]);
+    outcome.exits(64).says("independent servers");
+}
+
+#[test]
+fn work_may_last_many_leases() {
+    let line = "sleep 3; unset LEASEHOLD_ENCLOSING; leasehold run -n -E 42 job true";
+    Site::new().run(&["run", "--lease", "1s", "job", "-c", line]).exits(42).silently();
+}
+
+#[test]
+fn a_holder_outlives_a_restart_that_loses_all_data() {
+    let site = Site::with(Deployment::start(Topology::Single), "grace=3s");
+    let holder = site.hold(&["job"]);
+    site.redis.node(0).restart();
+    eventually(PATIENCE, || site.status("job")["holders"][0]["pid"] == holder.pid());
+    assert!(site.is_busy("job"));
+    site.let_go();
+    holder.finish().exits(0);
+}
+
+#[test]
+fn a_grace_period_is_waited_out_aloud_even_with_nonblock() {
+    let site = Site::on(Topology::Single);
+    site.redis.flush();
+    let outcome = site.run(&["run", "-n", "job", "echo", "ran"]);
+    outcome.exits(0).prints("ran").says("grace period");
+}
+
+#[test]
+fn min_interval_keeps_the_name_busy_after_the_process_has_gone() {
+    let site = Site::new();
+    site.run(&["run", "--lease", "1s", "--min-interval", "1h", "hourly", "false"]).exits(1).silently();
+    assert!(site.is_busy("hourly"));
+    let left_ms: u64 = site.redis.query("lock:hourly", &["PTTL", "lock:hourly"]);
+    assert!((3_500_000..=3_600_000).contains(&left_ms), "{left_ms}");
+    site.run(&["break", "hourly"]).exits(0);
+    assert!(!site.is_busy("hourly"));
+}
+
+#[test]
+fn min_interval_counts_from_the_start_of_the_command() {
+    let site = Site::new();
+    site.run(&["run", "--min-interval", "0.5", "job", "sleep", "0.6"]).exits(0);
+    assert!(!site.is_busy("job"));
+
+    let began = Instant::now();
+    site.run(&["run", "--min-interval", "0.5", "job", "true"]).exits(0);
+    site.run(&["run", "job", "true"]).exits(0);
+    assert!(began.elapsed() >= Duration::from_millis(500));
+}
+
+#[test]
+fn a_nested_run_of_the_same_name_is_an_error() {
+    let site = Site::new();
+    let nested = |line| site.shell(line).finish();
+    nested("leasehold run a leasehold run a true").exits(64).says("nested");
+    nested("leasehold run a leasehold run b leasehold run a true").exits(64).says("nested");
+    nested("leasehold run a leasehold run b true").exits(0).silently();
+    nested(r#"leasehold run a leasehold --url "$LEASEHOLD_URL&prefix=other:" run a true"#).exits(0);
+}
+
+#[test]
+fn a_failed_release_is_reported_and_keeps_the_commands_status() {
+    let site = Site::new();
+    let holder = site.hold(&["job"]);
+    site.redis.node(0).kill();
+    site.let_go();
+    holder.finish().exits(0).says("may stay busy");
+}

@@ -1,0 +1,38 @@
+//! The manual's crontab works as written.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use leasehold_testbed::{Deployment, Topology};
+
+use crate::support::{Job, Site, binary_directory};
+
+#[test]
+fn the_crontab_runs_its_job_once_and_sends_no_mail() {
+    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/command-line.md");
+    let manual = fs::read_to_string(manual).unwrap();
+    let crontab = manual.split("```crontab\n").nth(1).unwrap();
+    let crontab = crontab.split("```").next().unwrap();
+
+    let redis = Deployment::builder(Topology::Single).password("s3cret").start();
+    let site = Site::with(redis, "");
+    site.write("password", "s3cret\n");
+    site.write("backup.sh", "#!/bin/sh\necho ran >> runs\n");
+    fs::set_permissions(site.path("backup.sh"), PermissionsExt::from_mode(0o755)).unwrap();
+    let crontab = crontab
+        .replace("redis://redis.internal", &format!("{}?grace=off", site.redis.node(0).url()))
+        .replace("/etc/leasehold", ".")
+        .replace("/usr/local/bin", binary_directory())
+        .replace("/opt/backup", ".");
+    let (settings, entry) = crontab.trim().rsplit_once('\n').unwrap();
+    let line = entry.splitn(6, ' ').last().unwrap();
+
+    // What cron gives a job: /bin/sh, no terminal, and little more than the crontab's variables.
+    let machines = [(); 3].map(|()| {
+        let variables = settings.lines().filter_map(|line| line.split_once('='));
+        Job::start(site.command("/bin/sh").env_clear().envs(variables).args(["-c", line]))
+    });
+    for machine in machines {
+        machine.finish().exits(0).silently();
+    }
+    assert_eq!(site.read("runs"), "ran\n");
+}

@@ -1,0 +1,93 @@
+//! Mistakes get a status of their own and a message, and never run the command.
+
+use leasehold_testbed::{Deployment, Topology};
+
+use crate::support::Site;
+
+#[test]
+fn bad_usage_is_64_and_names_the_cause() {
+    let site = Site::new();
+    for (line, cause) in [
+        ("leasehold", "Usage"),
+        ("leasehold run job", "required"),
+        ("leasehold run job -c true extra", "cannot be used"),
+        ("leasehold run -s -x job true", "cannot be used"),
+        ("leasehold run -n -w 1 job true", "cannot be used"),
+        ("leasehold run -w soon job true", "90s"),
+        ("leasehold run -E 256 job true", "256"),
+        ("leasehold run --permits 0 job true", "--permits"),
+        ("leasehold run --max-runtime 0 job true", "more than zero"),
+        ("leasehold run --lease 1ms job true", "lease"),
+        ("leasehold run '' true", "name"),
+        ("leasehold status ''", "name"),
+        ("leasehold run $'\\xff' true", "UTF-8"),
+        ("LEASEHOLD_URL= leasehold run job true", "LEASEHOLD_URL"),
+        ("leasehold run --url \"$LEASEHOLD_URL&leese=1s\" job true", "leese"),
+        ("leasehold doctor --url http://127.0.0.1", "redis"),
+    ] {
+        let outcome = site.shell(line).finish().exits(64).says(cause);
+        assert_eq!(outcome.stdout, "");
+    }
+}
+
+#[test]
+fn the_address_goes_before_or_after_the_subcommand() {
+    let site = Site::new();
+    let line = r#"url=$LEASEHOLD_URL; export LEASEHOLD_URL=wrong
+        leasehold --url "$url" run job true && leasehold run --url "$url" job true"#;
+    site.shell(line).finish().exits(0).silently();
+}
+
+#[test]
+fn an_unreachable_server_is_69_and_never_busy() {
+    let site = Site::new();
+    site.redis.node(0).kill();
+    let address = site.redis.node(0).address().to_string();
+    for args in [&["run", "-n", "-E", "0", "job", "true"][..], &["run", "job", "true"], &["list"]] {
+        site.run(args).exits(69).says(&address);
+    }
+}
+
+#[test]
+fn the_password_can_come_from_a_file_and_is_never_shown() {
+    let redis = Deployment::builder(Topology::Single).password("s3cret word").start();
+    let mut site = Site::with(redis, "grace=off");
+    let with_password = site.url.clone();
+    let mut outcomes = vec![
+        site.run(&["--help"]).exits(0),
+        site.run(&["run", "-vv", "job", "true"]).exits(0).says("token"),
+        site.run(&[&with_password, "list"]).exits(64),
+        site.run(&["list", "--url", &with_password.replace("word", "typo")]).exits(77),
+    ];
+    site.url = format!("{}?grace=off", site.redis.node(0).url());
+    site.run(&["run", "job", "true"]).exits(77);
+    for (text, code) in [
+        ("s3cret word", 0),
+        ("s3cret word\n", 0),
+        ("\u{feff}s3cret word\r\n\r\n", 0),
+        ("s3cret typo\n", 77),
+        ("user\ns3cret word\n", 64),
+        ("\n", 64),
+    ] {
+        site.write("password", text);
+        outcomes.push(site.run(&["run", "--password-file", "password", "job", "true"]).exits(code));
+    }
+    site.run(&["list", "--password-file", "missing"]).exits(64).says("missing");
+    site.run(&["list", "--password-file", "/dev/zero"]).exits(64).says("too long");
+    assert!(!format!("{outcomes:?}").contains("s3cret"), "{outcomes:?}");
+}
+
+#[test]
+fn help_completions_and_the_man_page_need_no_server() {
+    let mut site = Site::new();
+    site.url.clear();
+    site.run(&["--help"]).exits(0).prints("Examples:");
+    site.run(&["run", "--help"]).exits(0).prints("Examples:").prints("Exit status:");
+    site.run(&["man"]).exits(0).prints(".TH leasehold 1").prints(r"\-\-min\-interval");
+    for shell in ["zsh", "fish"] {
+        site.run(&["completions", shell]).exits(0).prints("min-interval");
+    }
+    let line = r#"source <(leasehold completions bash); COMP_WORDS=(leasehold run --min) COMP_CWORD=2
+        _leasehold leasehold --min run; echo "${COMPREPLY[@]}""#;
+    assert_eq!(site.shell(line).finish().stdout, "--min-interval\n");
+}
