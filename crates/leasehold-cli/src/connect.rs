@@ -37,15 +37,14 @@ pub async fn client(global: &Global) -> Result<Client, Failure> {
 
 fn read_password(path: &Path) -> io::Result<String> {
     let text = io::read_to_string(File::open(path)?.take(LONGEST_PASSWORD_FILE as u64))?;
-    // Editors add a byte-order mark and line ends. Spaces may be part of a password.
-    let password = text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']);
     if text.len() == LONGEST_PASSWORD_FILE {
-        Err(io::Error::other("it is too long"))
-    } else if password.is_empty() {
-        Err(io::Error::other("it is empty"))
-    } else if password.contains(['\r', '\n']) {
-        Err(io::Error::other("it has several lines"))
-    } else {
-        Ok(password.to_owned())
+        return Err(io::Error::other("it is too long"));
+    }
+    // Editors add a byte-order mark, line ends and blank lines. Spaces may be part of a password.
+    let mut lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+    match (lines.next(), lines.next()) {
+        (Some(password), None) => Ok(password.to_owned()),
+        (None, _) => Err(io::Error::other("it is empty")),
+        _ => Err(io::Error::other("it has several lines")),
     }
 }

@@ -64,7 +64,7 @@ fn the_password_can_come_from_a_file_and_is_never_shown() {
     for (text, code) in [
         ("s3cret word", 0),
         ("s3cret word\n", 0),
-        ("\u{feff}s3cret word\r\n\r\n", 0),
+        ("\u{feff}s3cret word\r\n  \r\n", 0),
         ("s3cret typo\n", 77),
         ("user\ns3cret word\n", 64),
         ("\n", 64),
@@ -75,6 +75,13 @@ fn the_password_can_come_from_a_file_and_is_never_shown() {
     site.run(&["list", "--password-file", "missing"]).exits(64).says("missing");
     site.run(&["list", "--password-file", "/dev/zero"]).exits(64).says("too long");
     assert!(!format!("{outcomes:?}").contains("s3cret"), "{outcomes:?}");
+}
+
+#[cfg(feature = "tls")]
+#[test]
+fn tls_works() {
+    let site = Site::with(Deployment::builder(Topology::Single).mutual_tls().start(), "grace=off");
+    site.run(&["run", "job", "true"]).exits(0).silently();
 }
 
 #[test]
