@@ -1,0 +1,231 @@
+//! Every workload, with its rows, limits and goals.
+
+use super::contenders::*;
+use super::goals::Bound::{Ahead, AlwaysUnder, Under, Within};
+use super::goals::{Goal, Rival};
+use super::{Method, Shape, Workload};
+use crate::clock::{MICROSECOND, MILLISECOND, SECOND};
+use crate::protocol::{Primitive, Topology};
+use crate::results::Metric::{self, *};
+
+const COST: &[Metric] = &[Rate, ScriptPerGrant, RedisCpuPerGrant, CommandsPerGrant, LongestScript];
+const CONTENTION: &[Metric] = &[Rate, WaitP99, WaitMost, Hold, Idle, CommandRate, ScriptPerGrant];
+const SHARING: &[Metric] = &[Rate, WaitP99, WaitMost, Hold, PeakHolders, CommandRate, ScriptPerGrant];
+/// For rows whose cycles are so alike that a short round gives the same figure.
+const SHORT: Method = Method::Cycles(0.5);
+/// How far apart two costs may be and count as the same.
+const SAME: f64 = 1.25;
+const CROWD_HOLD: i64 = 100 * MICROSECOND;
+
+pub fn all() -> Vec<Workload> {
+    let mut all = vec![wide(256), wide(1024), solo(), hand_off(), hot()];
+    all.extend([crowd("crowd-1ms", 1, 10.0), crowd("crowd-loopback", 0, 2.0)]);
+    all.extend([readers(), permits()]);
+    all.extend(untuned());
+    for topology in [Topology::Sentinel, Topology::Cluster, Topology::Quorum] {
+        all.extend(on_topology(topology));
+    }
+    all.extend([primitives("primitives-solo", 1), primitives("primitives-wide", 256)]);
+    all.extend([many_readers(), waiting_grant(), waiting_idle(), command_line(), held()]);
+    all
+}
+
+fn beats(contender: Contender, factor: f64) -> Goal {
+    Goal::new(contender.label, Rate, Ahead(factor, Rival::BestPeer))
+}
+
+/// The peer with the most grants is rarely the one with the shortest wait, so both are shown.
+fn waits_less(factor: f64) -> [Goal; 2] {
+    [Rival::FastestPeer, Rival::BestPeer].map(|rival| Goal::new(LEASEHOLD.label, WaitP99, Ahead(factor, rival)))
+}
+
+fn never_stalls(row: &str) -> Goal {
+    Goal::new(row, LongestScript, AlwaysUnder(1.0))
+}
+
+fn beats_threads() -> Goal {
+    Goal::new(BLOCKING.label, Rate, Ahead(1.0, Rival::BestThreadPeer))
+}
+
+fn wide(tasks: usize) -> Workload {
+    let shape = Shape::wide(tasks);
+    Workload::new(format!("wide-{tasks}"), format!("1 process, {tasks} tasks, a name each, loopback"), COST)
+        .rows(shape, &[LEASEHOLD, UNLOCK, BLOCKING])
+        .rows(shape, &PEERS)
+        .rows(shape, &[REDSYNC_RUEIDIS, BARE])
+        .goals([beats(LEASEHOLD, 3.0), beats(LEASEHOLD, 2.0), beats_threads(), never_stalls(LEASEHOLD.label)])
+}
+
+fn solo() -> Workload {
+    let shape = Shape::SOLO.delayed(1);
+    Workload::new("solo", "1 task, +1 ms", COST)
+        .method(SHORT)
+        .rows(shape, &[LEASEHOLD, UNLOCK, BLOCKING, BLOCKING_UNLOCK])
+        .rows(shape, &PEERS)
+        .rows(shape, &[REDISSON_ASYNC_UNLOCK])
+        .limit("1 round trip a cycle", 1.0, 0)
+        .limit("2 round trips a cycle", 2.0, 0)
+        .goals([beats(LEASEHOLD, 1.8), beats(UNLOCK, 0.9), beats_threads()])
+        .goals([Goal::new(BLOCKING.label, Rate, Ahead(0.8, Rival::Row(LEASEHOLD.label.into())))])
+}
+
+fn contest(name: &str, about: &str, shape: Shape) -> Workload {
+    Workload::new(name, about, CONTENTION).rows(shape, &[LEASEHOLD]).rows(shape, &PEERS).rows(shape, &EAGER_POLLERS)
+}
+
+pub fn hand_off_shape() -> Shape {
+    Shape::contended(8, 1).delayed(1)
+}
+
+fn hand_off() -> Workload {
+    contest("hand-off", "8 processes, one name, no work, +1 ms", hand_off_shape())
+        .limit("1 round trip a grant", 1.0, 0)
+        .goals([beats(LEASEHOLD, 1.8)])
+        .goals(waits_less(10.0))
+}
+
+fn hot() -> Workload {
+    let shape = Shape { hold: MILLISECOND, pause: MILLISECOND, ..hand_off_shape() };
+    contest("hot", "8 processes, one name, 1 ms held, 1 ms apart, +1 ms", shape)
+        .limit("the hold and 1 round trip", 1.0, shape.hold)
+        .goals(waits_less(5.0))
+        .goals([Goal::new(LEASEHOLD.label, Idle, Under(1.4))])
+}
+
+fn crowd_shape(delay_ms: u64) -> Shape {
+    Shape { hold: CROWD_HOLD, ..Shape::contended(4, 64).delayed(delay_ms) }
+}
+
+fn crowd(name: &str, delay_ms: u64, factor: f64) -> Workload {
+    let link = if delay_ms == 0 { "loopback".into() } else { format!("+{delay_ms} ms") };
+    contest(name, &format!("4 processes of 64 tasks, one name, 100 µs held, {link}"), crowd_shape(delay_ms))
+        .limit("the hold time", 0.0, CROWD_HOLD)
+        .goals([beats(LEASEHOLD, factor)])
+        .goals(waits_less(10.0))
+}
+
+fn against_redisson(name: &str, about: &str, rival: &str, shape: Shape) -> Workload {
+    Workload::new(name, format!("4 processes of 64 tasks, one name, {about}, 100 µs held, +1 ms"), SHARING)
+        .rows(shape, &[LEASEHOLD])
+        .row(rival, REDISSON, shape)
+        .goals([beats(LEASEHOLD, 2.0)])
+}
+
+fn readers() -> Workload {
+    let shape = Shape { primitive: Primitive::RwLock, write_every: 20, ..crowd_shape(1) };
+    against_redisson("readers", "95% reads", "Redisson RReadWriteLock", shape)
+}
+
+fn permits() -> Workload {
+    let shape = Shape { primitive: Primitive::Semaphore, ..crowd_shape(1) };
+    against_redisson("permits", "8 permits", "Redisson RSemaphore", shape)
+}
+
+/// Sizes that no goal names, against the peers on tasks: 10,000 threads would be no fair test.
+fn untuned() -> [Workload; 4] {
+    let long_names = Shape { name_bytes: 1024, ..Shape::wide(256) };
+    [
+        ("3-tasks", "3 tasks, a name each, loopback", Shape::wide(3), SHORT),
+        ("10000-tasks", "10,000 tasks, a name each, loopback", Shape::wide(10_000), Method::Cycles(1.5)),
+        ("long-names", "256 tasks, a name of 1 KiB each, loopback", long_names, SHORT),
+        ("20ms", "256 tasks, a name each, +20 ms", Shape::wide(256).delayed(20), Method::Cycles(1.0)),
+    ]
+    .map(|(name, about, shape, method)| {
+        Workload::new(format!("untuned-{name}"), about, COST)
+            .method(method)
+            .rows(shape, &[LEASEHOLD, REDSYNC_RUEIDIS, RUEIDISLOCK, RSLOCK, BARE])
+            .goals([never_stalls(LEASEHOLD.label)])
+    })
+}
+
+fn on_topology(topology: Topology) -> [Workload; 2] {
+    let workload = |name: &str, about: &str, columns: &[Metric], single: Shape| {
+        let (shape, reference) = (single.on(topology), "leasehold on one server");
+        let mut workload = Workload::new(format!("{topology}-{name}"), about, columns).rows(shape, &[LEASEHOLD]);
+        if topology == Topology::Sentinel {
+            let close = Goal::new(LEASEHOLD.label, Rate, Ahead(0.9, Rival::Row(reference.into())));
+            workload = workload.row(reference, LEASEHOLD, single).goals([close]);
+        }
+        workload.rows(shape, &PEERS).goals([beats(LEASEHOLD, 2.0)])
+    };
+    let wide = Shape::wide(256);
+    [
+        workload("wide", "1 process, 256 tasks, a name each, loopback", COST, wide)
+            .rows(wide.on(topology), &[REDSYNC_RUEIDIS]),
+        workload("hand-off", "8 processes, one name, no work, +1 ms", CONTENTION, hand_off_shape()).limit(
+            "1 round trip a grant",
+            1.0,
+            0,
+        ),
+    ]
+}
+
+fn primitives(name: &str, tasks: usize) -> Workload {
+    let about = format!("leasehold's primitives, uncontended: {tasks} at a time, loopback");
+    let mut workload = Workload::new(name, about, COST).method(SHORT);
+    for (api, contender) in [("async", LEASEHOLD), ("blocking", BLOCKING)] {
+        for (kind, primitive, write_every) in [
+            ("mutex", Primitive::Mutex, 0),
+            ("read", Primitive::RwLock, 0),
+            ("write", Primitive::RwLock, 1),
+            ("permit", Primitive::Semaphore, 0),
+            ("multi of 2", Primitive::Multi, 0),
+            ("election", Primitive::Election, 0),
+        ] {
+            let shape = Shape { primitive, write_every, ..Shape::wide(tasks) };
+            workload = workload.row(format!("{kind}, {api}"), contender, shape);
+        }
+    }
+    let near_mutex = |row| Goal::new(row, Rate, Within(1.5, Rival::Row("mutex, async".into())));
+    workload.goals(["read, async", "permit, async"].map(near_mutex))
+}
+
+/// A grant should cost Redis the same in the second row as in the first.
+fn scaling(name: &str, about: &str, contender: Contender, [few, many]: [(&str, Shape); 2]) -> Workload {
+    Workload::new(name, about, COST)
+        .row(few.0, contender, few.1)
+        .row(many.0, contender, many.1)
+        .goals([Goal::new(many.0, ScriptPerGrant, Within(SAME, Rival::Row(few.0.into()))), never_stalls(many.0)])
+}
+
+fn many_readers() -> Workload {
+    let beside = |readers_holding| Shape { primitive: Primitive::RwLock, readers_holding, ..Shape::contended(1, 1) };
+    let about = "1 task takes and releases a read lock that others hold, loopback";
+    let rows = [("10 readers holding", beside(10)), ("10,000 readers holding", beside(10_000))];
+    scaling("many-readers", about, UNLOCK, rows)
+}
+
+fn waiting_grant() -> Workload {
+    let rows = [("10 clients", Shape::contended(1, 10)), ("1,000 clients", Shape::contended(1, 1000))];
+    scaling("waiting-grant", "clients queue on one name and pass it on, loopback", CLIENT_PER_TASK, rows)
+}
+
+fn waiting_idle() -> Workload {
+    let (row, shape) = ("1,000 clients", Shape { hold: 3600 * SECOND, ..Shape::contended(1, 1000) });
+    let about = "clients queue behind a holder that never lets go; each renews its place every 3 s";
+    Workload::new("waiting-idle", about, &[ScriptsPerTask, CommandRate, RedisCpu, LongestScript])
+        .method(Method::Cycles(6.0))
+        .row(row, CLIENT_PER_TASK, shape)
+        .goals([Goal::new(row, ScriptsPerTask, Under(1.0))])
+}
+
+fn command_line() -> Workload {
+    let with = |primitive| Shape { primitive, ..Shape::SOLO };
+    Workload::new("command-line", "`leasehold run x true`, loopback", &[Rate, WrapperMemory, WrapperResident])
+        .method(SHORT)
+        .rows(Shape::SOLO, &[COMMAND])
+        .row("leasehold run --shared", COMMAND, with(Primitive::RwLock))
+        .row("leasehold run --permits 8", COMMAND, with(Primitive::Semaphore))
+        .rows(Shape::SOLO, &[REDIS_CLI])
+        .goals([beats(COMMAND, 1.0), Goal::new(COMMAND.label, WrapperMemory, AlwaysUnder(10.0))])
+}
+
+fn held() -> Workload {
+    let goal = |metric, bound| Goal::new(LEASEHOLD.label, metric, bound);
+    let about = "1 client keeps many locks; each round is one lease";
+    Workload::new("held", about, &[Locks, Lease, Lost, BytesPerLock, RedisCpu, LongestScript])
+        .method(Method::Held)
+        .rows(Shape::SOLO, &[LEASEHOLD])
+        .goals([goal(Lost, AlwaysUnder(1.0)), goal(BytesPerLock, AlwaysUnder(1024.0))])
+        .goals([goal(RedisCpu, Under(15.0)), never_stalls(LEASEHOLD.label)])
+}
