@@ -45,7 +45,7 @@ pub(crate) struct Driver {
 impl Driver {
     pub fn new(shared: Arc<Shared>) -> Self {
         let (push_sender, pushes) = mpsc::unbounded_channel();
-        let panel = Panel::new(Arc::clone(&shared.connector), shared.settings.grace.is_none());
+        let panel = Panel::new(Arc::clone(&shared.connector), shared.settings.grace);
         let (pending, aborts) = Default::default();
         Self { shared, pending, aborts, push_sender, pushes, panel: Some(panel.into()), finished: false }
     }

@@ -96,7 +96,7 @@ impl Engine {
                         let sent = leg.visit.and(leg.last_sent).map_or(now, |stamp| stamp.sent);
                         (
                             Batch { node, request, site, alone, visiting: leg.visit.is_some(), repeats: false, ops },
-                            Flight { stamp: Stamp { request, sent, primary }, weight: 0 },
+                            Flight { stamp: Stamp { request, sent, primary }, sent: now, weight: 0 },
                         )
                     });
                     batch.repeats |= leg.in_doubt;

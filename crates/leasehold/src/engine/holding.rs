@@ -63,7 +63,7 @@ impl Engine {
         ticket.send_now();
         for leg in &mut ticket.legs {
             if leg.last_sent.is_none() {
-                (leg.standing, leg.due) = (Standing::Released, Time::NEVER);
+                (leg.standing, leg.due) = (Standing::Unknown, Time::NEVER);
             } else if !matches!(leg.standing, Standing::Held { .. }) {
                 leg.epoch = 0;
                 leg.standing = Standing::Unknown;
@@ -82,7 +82,8 @@ impl Engine {
         // By then the ticket's records have expired by themselves.
         let expiry = ticket.legs.iter().filter_map(|leg| leg.last_sent).map(|stamp| stamp.sent).max();
         let expiry = expiry.unwrap_or(Time::ZERO) + ticket.claim.lease.max(super::PATIENCE);
-        let over = answered == ticket.legs.len() || (now >= expiry && ticket.caller.is_none());
+        let involved = ticket.legs.iter().filter(|leg| leg.last_sent.is_some()).count();
+        let over = answered == involved || (now >= expiry && ticket.caller.is_none());
         if !leaving.settled && (over || answered >= self.shape.majority()) {
             leaving.settled = true;
             self.unsettled -= 1;

@@ -37,6 +37,8 @@ pub(super) struct Node {
 
 pub(super) struct Flight {
     pub stamp: Stamp,
+    /// Later than the stamp's if it is a visit.
+    pub sent: Time,
     pub weight: usize,
 }
 
@@ -115,7 +117,7 @@ impl Engine {
 
     /// When a node that has not answered by then is given up on.
     pub(super) fn silence_limit(&self, node: &Node) -> Time {
-        let limit = |oldest: &Flight| oldest.stamp.sent.max(node.last_heard) + self.timeout(node.timeouts);
+        let limit = |oldest: &Flight| oldest.sent.max(node.last_heard) + self.timeout(node.timeouts);
         node.in_flight.front().map_or(Time::NEVER, limit)
     }
 
@@ -167,15 +169,19 @@ impl Engine {
         if error.is_some() {
             (node.trouble, node.troubled_at) = (error.clone(), now);
         }
-        let mut affected = Vec::new();
+        let (mut affected, mut still_wanted) = (Vec::new(), false);
         for (id, ticket) in &self.tickets {
             for (copy, leg) in ticket.legs.iter().enumerate() {
                 let routed = self.route(copy, ticket.claim.slot).map(|primary| primary.node);
-                if routed == Some(index) || leg.visit == Some(index) {
+                // Holders were restarted when the link broke, and need not be again while it stays down.
+                let waits = routed == Some(index) && !was_up && !matches!(ticket.stage, Stage::Seeking(_));
+                if leg.visit == Some(index) || (routed == Some(index) && !waits) {
                     affected.push((id, copy));
                 }
+                still_wanted |= waits && leg.due <= now;
             }
         }
+        self.nodes[index].wanted = still_wanted;
         if was_up || error.is_some() {
             self.want_round();
         }

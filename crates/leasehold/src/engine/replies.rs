@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use slotmap::KeyData;
 
+use super::nodes::Flight;
 use super::ticket::{Stage, Stamp, Standing, TicketId, Tokens, renewal_time};
 use super::{Engine, Rule};
 use crate::store::{Answer, Batch, Op, Outcome, Push, Reply, Verb};
@@ -14,6 +15,9 @@ use crate::{Error, Loss, Mode, telemetry};
 const FOREIGN_POLL: Duration = Duration::from_millis(100);
 /// How often an operation is tried while its slot migrates.
 const MIGRATION_POLL: Duration = Duration::from_millis(20);
+
+/// A grant that is too slow to use is asked for again, which would otherwise block the name for good.
+const MOST_SLOW_GRANTS: u8 = 5;
 
 /// Why a batch has no reply.
 #[derive(Clone, Debug)]
@@ -70,9 +74,9 @@ impl Engine {
         if let Err(Failure::Node(error)) = result {
             return self.on_link_down(batch.node, error, now);
         }
-        let Some(stamp) = node.in_flight.remove(place).map(|flight| flight.stamp) else { return };
+        let Some(Flight { stamp, sent, .. }) = node.in_flight.remove(place) else { return };
         node.note_reply();
-        (node.last_heard, node.round_trip) = (now, now.since(stamp.sent));
+        (node.last_heard, node.round_trip) = (now, now.since(sent));
         let evicting = result.as_ref().is_ok_and(|reply| node.epochs.note(reply, self.grace, now));
         let copy = self.copy_on(batch.node);
         for (index, op) in batch.ops.iter().enumerate() {
@@ -192,7 +196,16 @@ impl Engine {
         };
         let failed = |error: Error| (Standing::Failed(error.into()), renewal);
         let once = matches!(op.verb, Verb::Acquire { wait: false, .. });
+        let slow_grants = &mut self.tickets[id].legs[copy].slow_grants;
+        let slow = now.since(stamp.sent) > super::less_drift(claim.lease) - claim.lease / 2;
+        *slow_grants = if slow { slow_grants.saturating_add(1) } else { 0 };
+        let too_slow = *slow_grants >= MOST_SLOW_GRANTS;
         let (standing, due) = match (&answer.outcome, op.verb) {
+            (Outcome::Granted { .. } | Outcome::Done, _) if too_slow => failed(Error::invalid(format!(
+                "a round trip to Redis takes {:.0?}, too long to keep a lease of {:?}; raise `lease`",
+                now.since(stamp.sent),
+                claim.lease
+            ))),
             (&Outcome::Granted { token, span }, _) => (granted(token, span, self.shape.copies() == 1), renewal),
             (Outcome::Done, Verb::Commit { token, span }) => (granted(token, span, true), renewal),
             (Outcome::Closed { .. }, _) if evicting => failed(Error::Evicting),

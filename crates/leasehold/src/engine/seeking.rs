@@ -75,6 +75,8 @@ impl Engine {
                 continue;
             };
             if Rule::FreshRound.applies() && !self.round_is_fresh(arrived) {
+                // Not renewed meanwhile, or a client that is cut off from the witnesses would block all others.
+                self.tickets[id].legs[index].due = Time::NEVER;
                 self.await_round(id);
                 continue;
             }
@@ -173,7 +175,7 @@ impl Engine {
         let ticket = &self.tickets[id];
         let Stage::Seeking(mut seeking) = ticket.stage else { return None };
         let split = ticket.count(|standing| matches!(standing, Standing::Granted { .. })) > 0
-            && ticket.count(|standing| matches!(standing, Standing::Busy(_))) > 0;
+            && ticket.count(|standing| matches!(standing, Standing::Busy(_) | Standing::Failed(_))) > 0;
         if !split || !seeking.wait || seeking.agreed.is_some() {
             seeking.yield_at = Time::NEVER;
         } else if seeking.yield_at == Time::NEVER {

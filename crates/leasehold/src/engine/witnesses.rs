@@ -165,6 +165,15 @@ impl Engine {
             }
             self.review(id, now);
         }
+        // A slot that the witnesses do not agree on, as in a failover, is asked about at the pace of an outage.
+        if self
+            .witnesses
+            .awaiting
+            .iter()
+            .any(|&id| self.tickets.get(id).is_some_and(|ticket| self.route(0, ticket.claim.slot).is_none()))
+        {
+            self.witnesses.not_before = now + self.backoff(u32::MAX).min(Duration::from_millis(50));
+        }
     }
 
     /// Turns every ticket whose primary has changed to the new one.

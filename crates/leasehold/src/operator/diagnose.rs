@@ -200,7 +200,7 @@ impl Client {
 
     async fn check_failover(&self, primary: &Endpoint, report: &mut Report) {
         let shared = self.shared();
-        let hearing = Panel::new(shared.connector.clone(), false).hear(PATIENCE / 4, true).await;
+        let hearing = Panel::new(shared.connector.clone(), shared.settings.grace).hear(PATIENCE / 4, true).await;
         let heard: foldhash::HashMap<_, _> =
             hearing.values().flatten().flatten().map(|heard| (&heard.witness, heard)).collect();
         let silent = hearing.iter().filter(|(_, answer)| !matches!(answer, Some(Ok(_))));

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use crate::store::Look;
+use crate::store::{Claim, Look};
 use crate::{Client, Error, Holder, Mode};
 
 const POLL: Duration = Duration::from_millis(25);
+/// Holders in one call, so that thousands of readers do not stall Redis.
+const PAGE: usize = 32;
 
 impl Client {
     /// Tells the present holders of `name` to stop, waits until they are gone, and returns who they were.
@@ -37,28 +39,28 @@ impl Client {
             return Err(Error::Foreign { name: name.to_owned() });
         }
         let mut left = ids.clone();
-        while !ids.is_empty() {
-            // In pages, so that thousands of readers do not stall Redis.
-            let page = &left[..left.len().min(64)];
-            match self.look(Look::Revoke { ids: page, force }, &claim).await {
-                Ok((now, holding)) => {
-                    let holding: foldhash::HashSet<&String> = holding.iter().collect();
-                    let sent = page.len();
-                    left.rotate_left(sent);
-                    left.retain(|id| holding.contains(id));
-                    if left.is_empty() && now.grace_left.is_none() {
-                        break;
-                    } else if left.is_empty() {
-                        left = ids.clone();
-                    } else if force {
-                        continue;
-                    }
-                }
+        while !left.is_empty() {
+            match self.revoke_each(&claim, &left, force).await {
+                Ok(Some(holding)) => left = holding,
+                Ok(None) => left.clone_from(&ids),
                 Err(error) if error.is_lasting() => return Err(error),
                 Err(_) => {}
             }
-            tokio::time::sleep(POLL).await;
+            if !left.is_empty() {
+                tokio::time::sleep(POLL).await;
+            }
         }
         Ok(status.holders)
+    }
+
+    /// Returns which of `ids` still held the name, or `None` in a grace period, when any of them may come back.
+    async fn revoke_each(&self, claim: &Claim, ids: &[String], force: bool) -> Result<Option<Vec<String>>, Error> {
+        let (mut left, mut open) = (Vec::new(), true);
+        for page in ids.chunks(PAGE) {
+            let (status, holding) = self.look(Look::Revoke { ids: page, force }, claim).await?;
+            left.extend(holding.into_iter().filter(|id| page.contains(id)));
+            open &= status.grace_left.is_none();
+        }
+        Ok(open.then_some(left))
     }
 }

@@ -17,7 +17,7 @@ pub(crate) enum Look<'a> {
     /// Reads, and checks the user's permissions.
     Probe,
     Read,
-    /// Reads, and asks to hear of changes for `lasting`. Zero stops that.
+    /// Reads, and asks to hear of changes for `lasting`.
     Watch {
         watcher: u64,
         lasting: Duration,

@@ -17,22 +17,15 @@ pub(crate) use reply::{Answer, Outcome, Push, Reply};
 
 use crate::settings::{Settings, Shape};
 
-/// Joins the shared Lua files and then `$file`s into one script.
+/// Joins Lua files into one script. Each uses the names of those before it.
 macro_rules! script {
     ($($file:literal),+) => {
-        concat!(
-            "#!lua flags=allow-oom,allow-cross-slot-keys\n",
-            include_str!("lua/call.lua"),
-            include_str!("lua/epoch.lua"),
-            include_str!("lua/holders.lua"),
-            include_str!("lua/queue.lua"),
-            $(include_str!($file)),+
-        )
+        concat!("#!lua flags=allow-oom,allow-cross-slot-keys\n", $(include_str!(concat!("lua/", $file, ".lua"))),+)
     };
 }
 
-pub(crate) const BATCH_SCRIPT: &str = script!("lua/operations.lua", "lua/batch.lua");
-pub(crate) const INSPECT_SCRIPT: &str = script!("lua/inspect.lua");
+pub(crate) const BATCH_SCRIPT: &str = script!("call", "epoch", "batch", "holders", "queue", "operations", "leftovers");
+pub(crate) const INSPECT_SCRIPT: &str = script!("call", "epoch", "holders", "queue", "inspect");
 pub(crate) const FENCE_SCRIPT: &str = include_str!("lua/fence.lua");
 
 /// The least ACL rule under which everything works, less the pattern for the lock keys.

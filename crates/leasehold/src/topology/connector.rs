@@ -15,7 +15,7 @@ use super::errors::{cannot_reach, handshake_error, silent};
 use super::{Address, Endpoint, Pump, refusal};
 use crate::Error;
 
-/// A Redis user and password. `Debug` hides the password.
+/// A Redis user and password. `Debug` hides both, as a mistyped address can put one in the other's place.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Credentials {
     pub(crate) username: Option<String>,
@@ -31,7 +31,7 @@ impl Credentials {
 
 impl fmt::Debug for Credentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credentials").field("username", &self.username).finish_non_exhaustive()
+        f.debug_struct("Credentials").finish_non_exhaustive()
     }
 }
 

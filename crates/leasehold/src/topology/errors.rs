@@ -47,6 +47,10 @@ pub(crate) fn refusal(endpoint: &Endpoint, error: &RedisError) -> Refusal {
                  {ACL_RULE}"
             ),
         }),
+        // Locks are kept regardless of memory, so only a fenced write meets this.
+        "OOM" => Refusal::Request(Error::unreachable(format!(
+            "{endpoint} is out of memory; free some, or raise `maxmemory`"
+        ))),
         "MOVED" | "TRYAGAIN" => Refusal::Misplaced,
         "ASK" => {
             let target = error.redirect_node().and_then(|(target, _)| Endpoint::announced(target, endpoint));
@@ -55,7 +59,7 @@ pub(crate) fn refusal(endpoint: &Endpoint, error: &RedisError) -> Refusal {
         "READONLY" => {
             Refusal::Node(Error::unreachable(format!("{endpoint} has become a replica; is it failing over?")))
         }
-        "LOADING" | "BUSY" | "CLUSTERDOWN" | "MASTERDOWN" | "NOREPLICAS" | "MISCONF" | "OOM" | "NOAUTH" => {
+        "LOADING" | "BUSY" | "CLUSTERDOWN" | "MASTERDOWN" | "NOREPLICAS" | "MISCONF" | "NOAUTH" => {
             Refusal::Node(Error::unreachable(format!("{endpoint} cannot serve just now: {code} {detail}")))
         }
         _ => Refusal::Request(Error::unfit(format!("{endpoint} refused a request: {code} {detail}"))),

@@ -30,8 +30,9 @@ pub(crate) type Hearing = BTreeMap<Endpoint, Option<Result<Testimony, Error>>>;
 
 pub(crate) struct Panel {
     connector: Arc<Connector>,
-    /// Any one witness will do, as with `grace=off`.
-    trusting: bool,
+    /// Without one, any one witness will do.
+    grace: Option<Duration>,
+    last_agreed: Instant,
     /// The witnesses as the last majority knew them, by id.
     members: BTreeMap<String, Endpoint>,
     /// The address's own hosts are asked too, at first and after a failure.
@@ -65,11 +66,12 @@ struct Count {
 }
 
 impl Panel {
-    pub fn new(connector: Arc<Connector>, trusting: bool) -> Self {
+    pub fn new(connector: Arc<Connector>, grace: Option<Duration>) -> Self {
         let (sender, answers) = mpsc::unbounded_channel();
         Self {
             connector,
-            trusting,
+            grace,
+            last_agreed: Instant::now(),
             members: BTreeMap::new(),
             lost: true,
             round: 0,
@@ -87,7 +89,7 @@ impl Panel {
         if self.lost {
             return Err(self.no_majority(&hearing, &count));
         }
-        self.members = count.members;
+        (self.members, self.last_agreed) = (count.members, Instant::now());
         self.askers.retain(|endpoint, _| self.members.values().any(|member| member == endpoint));
         Ok(count.agreed)
     }
@@ -142,12 +144,13 @@ impl Panel {
         let address = &self.connector.address;
         let most = if address.shape == Shape::Cluster { MOST_CLUSTER_WITNESSES } else { usize::MAX };
         let members: BTreeMap<String, Endpoint> = members.into_iter().take(most).collect();
-        // A witness that knows no others yet is no majority of those known before, or of those in the address.
+        // A witness that knows no others yet is no majority of those known before, nor of the address's first three.
+        // After a grace period, though, this client knows no more than a new one, and the deployment may have shrunk.
         let aliases = testimonies().count() - by_id.len();
-        let known =
-            if self.members.is_empty() { address.endpoints.len().saturating_sub(aliases) } else { self.members.len() };
+        let recent = !self.members.is_empty() && self.last_agreed.elapsed() < self.grace.unwrap_or_default();
+        let known = if recent { self.members.len() } else { address.endpoints.len().saturating_sub(aliases).min(3) };
         let size = members.len().max(known).min(most);
-        let needed = if self.trusting { 1 } else { size / 2 + 1 };
+        let needed = if self.grace.is_none() { 1 } else { size / 2 + 1 };
         let voters = by_id.values().filter(|heard| members.contains_key(&heard.witness));
         let votes: Vec<&[Reign<_>]> = voters.map(|heard| &heard.reigns[..]).collect();
         let agreed = tally(&votes, needed, |a, b| a.id == b.id);

@@ -1,4 +1,5 @@
--- Runs a batch. Uncontended operations cost about one Redis call each; the rest go through operations.lua.
+-- Runs a batch. This file does the uncontended operations, at about one Redis call each, and usually ends the script.
+-- It leaves the rest to leftovers.lua, so the code for contention is not even built unless it is needed.
 --
 -- KEYS    the lock key of each operation. A batch over several Cluster slots has them in ARGV, after the ids.
 -- ARGV    the header of call.lua; the number of operations; each one's id (a renewal's token is appended);
@@ -15,145 +16,127 @@ if #KEYS == 0 then
   keys, key_offset, cursor = ARGV, BODY + count, cursor + count
 end
 
-local known_terms, widest_span = {}, 1
+local runs, widest_span = {}, 1
 
 local function read_terms(text)
-  if not known_terms[text] then
-    local verb, mode, ms, span, seen_epoch, label = match(text, '^(%S+) (%S+) (%d+) (%d+) (%d+) (.*)$')
-    local run = {
-      verb = verb, mode = mode, ms_text = ms, ms = tonumber(ms), span = tonumber(span), epoch = seen_epoch,
-      who = process .. ' ' .. label,
-    }
-    known_terms[text], widest_span = run, max(widest_span, run.span)
-  end
+  local verb, mode, ms, span, seen_epoch, label = match(text, '^(%S+) (%S+) (%d+) (%d+) (%d+) (.*)$')
+  ms, span = tonumber(ms), tonumber(span)
+  widest_span = max(widest_span, span)
+  runs[text] = {
+    verb = verb, mode = mode, ms = ms, expires = digits(now_ms + ms), span = span, epoch = seen_epoch,
+    who = process .. ' ' .. label,
+  }
 end
 
--- The slot being worked on: its reply so far, whether any of its names has a queue, and whether it is migrating.
-local reply, any_queue, migrating
-
-local function has_queue(key)
-  return any_queue and call('EXISTS', queue_key(key)) == 1
+-- Which of these operations' names have a queue, or nil if none has.
+local function find_queues(first, last)
+  if slot.queues_until < now_ms then
+    return nil
+  end
+  local queues, queue_space = {}, slot.space .. 'queue:'
+  for index = first, last do
+    queues[index - first + 1] = queue_space .. keys[key_offset + index]
+  end
+  local found, queued = call('EXISTS', unpack(queues)), {}
+  for index = first, found > 0 and last or 0 do
+    queued[index] = found == #queues or call('EXISTS', queues[index - first + 1]) == 1
+  end
+  return found > 0 and queued or nil
 end
 
-local function report(index, outcome, first, second)
-  if outcome then
-    reply[#reply + 1] = { index, outcome, first, second }
-  end
+local function defer(index, run)
+  local leftovers = slot.leftovers or {}
+  leftovers[#leftovers + 1] = { index, run }
+  slot.leftovers = leftovers
 end
 
-local function in_full(operation, index, run)
-  local argument = ARGV[BODY + index]
-  if migrating and operation ~= renew then
-    return report(index, 'migrating')
-  elseif budget <= 0 then
-    return report(index, 'deferred')
-  end
-  budget = budget - 1
-  local lock = load(keys[key_offset + index])
-  report(index, operation(lock, sub(argument, 1, ID_LENGTH), run, sub(argument, ID_LENGTH + 1), migrating))
-  finish(lock)
-end
-
-local function acquire_run(first, last, run)
-  if closed_ms > 0 or migrating then
-    for index = first, last do
-      in_full(acquire, index, run)
-    end
-    return
-  end
+local function acquire_plainly(first, last, run, queued)
+  local reply, closed = slot.reply, slot.closed_ms > 0
   -- Tokens rise for each name, so different names can share one.
   if reply[5] == 0 then
     reply[5], reply[6] = take_tokens(widest_span)
   end
-  local rest = format(' %s %s %s %d %d ', quorum and 'o' or 'h', run.mode, epoch, reply[5], now_ms) .. run.who
-  local lease_ms = run.ms_text
+  local rest = format(' %s %s %s %d %d ', quorum and 'o' or 'h', run.mode, slot.epoch, reply[5], now_ms) .. run.who
+  local try, arguments, expires = redis.pcall, ARGV, run.expires
   for index = first, last do
-    local key = keys[key_offset + index]
-    if has_queue(key) or not call('SET', key, ARGV[BODY + index] .. rest, 'NX', 'PX', lease_ms) then
-      in_full(acquire, index, run)
+    -- With GET, a success answers with nothing, which is cheapest. A key of another type answers with an error.
+    if closed or (queued and queued[index])
+      or try('SET', keys[key_offset + index], arguments[BODY + index] .. rest, 'NX', 'GET', 'PXAT', expires) then
+      defer(index, run)
     end
   end
 end
 
--- Both of these finish the plain cases first, because a full operation can outdate the values read here.
-local function renew_run(first, last, run)
+local function renew_plainly(first, last, run)
   local values = call('MGET', unpack(keys, key_offset + first, key_offset + last))
-  local expected = ' h ' .. run.mode .. ' ' .. epoch .. ' '
-  local others = {}
+  local expected = ' h ' .. run.mode .. ' ' .. slot.epoch .. ' '
   for index = first, last do
     local value = values[index - first + 1]
     if value and run.verb == 'renew' and sub(value, ID_LENGTH + 1, ID_LENGTH + #expected) == expected
       and sub(value, 1, ID_LENGTH) == sub(ARGV[BODY + index], 1, ID_LENGTH) then
-      call('PEXPIRE', keys[key_offset + index], run.ms_text)
+      call('PEXPIREAT', keys[key_offset + index], run.expires)
     else
-      others[#others + 1] = index
+      defer(index, run)
     end
   end
-  for _, index in ipairs(others) do
-    in_full(renew, index, run)
-  end
 end
 
-local function release_run(first, last, run)
-  local values = call('MGET', unpack(keys, key_offset + first, key_offset + last))
-  local plain, plain_count, others = {}, 0, {}
+local function release_plainly(first, last, run, queued)
+  local own = { unpack(keys, key_offset + first, key_offset + last) }
+  local values, own_count, arguments, parking = call('MGET', unpack(own)), 0, ARGV, run.ms > 0
   for index = first, last do
-    local key, value = keys[key_offset + index], values[index - first + 1]
-    if value and run.ms == 0 and sub(value, 1, ID_LENGTH) == ARGV[BODY + index] and not has_queue(key) then
-      plain_count = plain_count + 1
-      plain[plain_count] = key
+    local value = values[index - first + 1]
+    if value and sub(value, 1, ID_LENGTH) == arguments[BODY + index]
+      and not (parking or (queued and queued[index])) then
+      own_count = own_count + 1
+      own[own_count] = keys[key_offset + index]
     else
-      others[#others + 1] = index
+      defer(index, run)
     end
   end
-  if plain_count > 0 then
-    call('DEL', unpack(plain))
-  end
-  for _, index in ipairs(others) do
-    in_full(release, index, run)
+  if own_count > 0 then
+    call('DEL', unpack(own, 1, own_count))
   end
 end
 
-local RUNNERS = { wait = acquire_run, try = acquire_run, renew = renew_run, commit = renew_run, release = release_run }
-
--- Counts the queues of the operations that may need one. In a slot that is not wholly here, an absent key is an error.
-local function count_queues(first, last)
-  local queues, queue_space = { space }, queue_key('')
-  for index = first, last do
-    queues[index - first + 2] = queue_space .. keys[key_offset + index]
-  end
-  return (cluster and redis.pcall or call)('EXISTS', unpack(queues))
-end
-
-local function run_runs(first, from, to)
+local function run_plainly(first, from, to)
   for at = from, to, 2 do
-    local length, run = tonumber(ARGV[at]), known_terms[ARGV[at + 1]]
-    RUNNERS[run.verb](first, first + length - 1, run)
-    first = first + length
+    local last, run = first + ARGV[at] - 1, runs[ARGV[at + 1]]
+    if run.verb == 'renew' or run.verb == 'commit' then
+      renew_plainly(first, last, run)
+    else
+      (run.verb == 'release' and release_plainly or acquire_plainly)(first, last, run, find_queues(first, last))
+    end
+    first = last + 1
   end
 end
 
-local function run_slot(first, last, slot, from, to)
-  local queues = count_queues(first, last)
-  migrating = visiting or type(queues) == 'table'
-  any_queue = not migrating and queues > 0
-  if migrating then
-    if #KEYS == 0 then
-      return 'moved' -- sent again with its key declared, Redis says where to
+local unfinished = {}
+
+local function run_slot(first, space, number, from, to)
+  local migrating = visiting or is_misplaced(space)
+  if migrating and #KEYS == 0 then
+    return 'moved' -- when it is sent again with its key declared, Redis says where to
+  elseif migrating then
+    -- As if closed, and without queues: holders can renew and release, and nobody is granted.
+    slot = {
+      space = space, migrating = true, epoch = ANY_EPOCH, closed_ms = 1, queues_until = 0, token = 0,
+      reply = { 0, 0, grace_ms, 0, 0, 0 },
+    }
+  else
+    local refusal = enter(space, number)
+    if refusal then
+      return refusal
     end
-    epoch, closed_ms, reply = ANY_EPOCH, 0, { 0, 0, grace_ms, 0, 0, 0 }
-    run_runs(first, from, to)
-    return reply
+    slot.reply = { tonumber(slot.epoch), slot.closed_ms, slot.grace, slot.strikes, 0, 0 }
   end
-  local refusal = enter(slot)
-  if refusal then
-    return refusal
+  run_plainly(first, from, to)
+  if slot.leftovers then
+    unfinished[#unfinished + 1] = slot
+  elseif not migrating then
+    leave()
   end
-  reply = { tonumber(epoch), closed_ms, marker.grace, marker.strikes, 0, 0 }
-  -- Redis has no rollback, so the tokens handed out before an error must be recorded too.
-  local ran, failure = pcall(run_runs, first, from, to)
-  leave()
-  return ran and reply or error(failure)
+  return slot.reply
 end
 
 local replies, first = { tonumber(evicted) }, 1
@@ -161,11 +144,13 @@ while first <= count do
   local from, to, last = cursor + 3, cursor + 2 + 2 * ARGV[cursor + 2], first - 1
   for at = from, to, 2 do
     last = last + ARGV[at]
-    read_terms(ARGV[at + 1])
+    if not runs[ARGV[at + 1]] then
+      read_terms(ARGV[at + 1])
+    end
   end
-  locate(ARGV[cursor])
-  replies[#replies + 1] = run_slot(first, last, ARGV[cursor + 1], from, to)
+  replies[#replies + 1] = run_slot(first, 'leasehold:{' .. ARGV[cursor] .. '}:', ARGV[cursor + 1], from, to)
   first, cursor = last + 1, to + 1
 end
-publish()
-return replies
+if #unfinished == 0 then
+  return replies
+end

@@ -4,11 +4,12 @@
 -- `flags` holds a letter for each of the booleans that follow it.
 
 local call, find, format, match, sub = redis.call, string.find, string.format, string.match, string.sub
-local max, min, tonumber = math.max, math.min, tonumber
+local max, tonumber = math.max, tonumber
 
 local prefix, client, request, grace_ms = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 local flags, term, home_tag, owned_slots, process = ARGV[5], ARGV[6], ARGV[7], ARGV[8], ARGV[9]
 local BODY = 10
+local ID_LENGTH = 36
 
 local witnessed = term ~= '' -- witnesses named this node, with the configuration epoch `term`
 local fresh = find(flags, 'f', 1, true) -- and did so just now
@@ -20,26 +21,9 @@ local visiting = find(flags, 'v', 1, true) -- sent after an ASK
 
 local clock = call('TIME')
 local now_us = clock[1] * 1000000 + clock[2]
-local now_ms = math.floor(now_us / 1000)
+local now_ms = (now_us - now_us % 1000) / 1000
 
--- Steps of contended work that this call may still do, so that Redis never stalls for a millisecond.
-local budget = 56
-
--- Lua's own conversion keeps 14 digits, which ruins a token.
+-- Lua's own conversion keeps 14 digits, which ruins a token, and Redis's is slow.
 local function digits(number)
   return format('%d', number)
-end
-
--- Channel, message, channel, ...: sent last, so that nobody hears of a write that then fails.
-local messages = {}
-
-local function tell(listener, message)
-  messages[#messages + 1] = 'leasehold:' .. listener
-  messages[#messages + 1] = message
-end
-
-local function publish()
-  for i = 1, #messages, 2 do
-    call('PUBLISH', messages[i], messages[i + 1])
-  end
 end

@@ -5,6 +5,8 @@
 
 local MAX_TOKEN_LEAD_US = 50000
 local REMEMBER_CLIENTS_S = 300
+-- The epoch of a record renewed in a migrating slot, where the marker may be out of reach. It is never displaced.
+local ANY_EPOCH = '*'
 
 local function info_field(info, name)
   local _, last = find(info, name, 1, true)
@@ -13,142 +15,139 @@ end
 
 local info = watch_evictions and call('INFO', 'replication', 'stats') or call('INFO', 'replication')
 local replid = info_field(info, 'master_replid:')
-local evicted = watch_evictions and info_field(info, '\nevicted_keys:') or '0'
+local evicted = watch_evictions and info_field(info, 'evicted_keys:') or '0'
 
--- The slot being worked on (the whole server outside Cluster), as `enter` found it.
-local space, marker_key, marker, epoch, closed_ms, last_token
+-- The slot being worked on (the whole server outside Cluster): its marker's fields, and
+--   space       what its keys begin with
+--   closed_ms   how long it still grants nothing
+local slot
 
 local function read_marker(key, extra_field)
-  local f = call('HMGET', key, 'replid', 'term', 'evicted', 'epoch', 'began', 'grace', 'strikes', 'token', extra_field)
+  local f = call('HMGET', key,
+    'replid', 'term', 'evicted', 'epoch', 'began', 'grace', 'strikes', 'token', 'queues_until', extra_field)
   return {
+    key = key,
     alive = f[1] == replid and (not witnessed or f[2] == term) and (not watch_evictions or f[3] == evicted),
     evicted_since = f[1] == replid and f[3] ~= evicted,
     epoch = f[4],
     began = tonumber(f[5]) or 0,
     grace = tonumber(f[6]) or 0,
-    strikes = tonumber(f[7]) or 0,
+    strikes = tonumber(f[7]) or 0, -- evictions that each came within the grace period of the one before
     token = tonumber(f[8]) or 0,
-    extra = f[9],
+    queues_until = tonumber(f[9]) or 0, -- no name has a queue after this, so none needs looking for
+    extra = f[10],
   }
 end
 
--- `strikes` counts the evictions that each came within the grace period of the one before.
-local function restart(old)
-  local strikes = old.evicted_since and (now_ms < old.began + grace_ms and old.strikes or 0) + 1 or 0
-  old.epoch = digits(now_us + tonumber(sub(replid, 1, 12), 16))
-  old.began, old.grace, old.strikes = now_ms, grace_ms, strikes
-end
-
-local function write_marker(key, new, ...)
-  call('HSET', key, 'format', 1, 'replid', replid, 'term', term, 'evicted', evicted, 'epoch', new.epoch,
-    'began', new.began, 'grace', new.grace, 'strikes', new.strikes, ...)
-end
-
--- When the server started, if it cannot have lost a lock since.
-local function unbroken_since()
-  if witnessed or evicted ~= '0' or find(info_field(info, 'master_replid2:'), '[^0]') then
-    return nil
+-- Its helpers are inside, because Lua builds every function that it passes on every call.
+local function begin_epoch(number, only_looking)
+  local function restart(marker)
+    marker.strikes = marker.evicted_since and (now_ms < marker.began + grace_ms and marker.strikes or 0) + 1 or 0
+    marker.epoch = digits(now_us + tonumber(sub(replid, 1, 12), 16))
+    marker.began, marker.grace = now_ms, grace_ms
   end
-  local history = call('INFO', 'server', 'commandstats')
-  for _, command in ipairs({ 'flushall', 'flushdb', 'swapdb', 'config|resetstat' }) do
-    if find(history, 'cmdstat_' .. command .. ':', 1, true) then
+
+  local function write(marker, ...)
+    call('HSET', marker.key, 'format', 1, 'replid', replid, 'term', term, 'evicted', evicted, 'epoch', marker.epoch,
+      'began', marker.began, 'grace', marker.grace, 'strikes', marker.strikes, ...)
+  end
+
+  -- When the server started, if it cannot have lost a lock since.
+  local function unbroken_since()
+    if witnessed or evicted ~= '0' or find(info_field(info, 'master_replid2:'), '[^0]') then
       return nil
     end
+    local history = call('INFO', 'server', 'commandstats')
+    for _, command in ipairs({ 'flushall', 'flushdb', 'swapdb', 'config|resetstat' }) do
+      if find(history, 'cmdstat_' .. command .. ':', 1, true) then
+        return nil
+      end
+    end
+    -- The uptime overstates by up to a second.
+    return math.min(now_ms, now_ms - (info_field(history, 'uptime_in_seconds:') - 1) * 1000)
   end
-  -- The uptime overstates by up to a second.
-  return min(now_ms, now_ms - (info_field(history, 'uptime_in_seconds:') - 1) * 1000)
-end
 
--- The node's own marker, if it lists `slot`: all slots that the node had then share one grace period.
-local function node_marker_for(slot)
-  local key = 'leasehold:{' .. home_tag .. '}:node:' .. prefix
-  local node = read_marker(key, 'slots')
-  if not node.alive then
-    restart(node)
-    node.extra = owned_slots
-    write_marker(key, node, 'slots', owned_slots)
-  end
-  for first, last in string.gmatch(node.extra, '(%d+)-(%d+)') do
-    if tonumber(first) <= slot and slot <= tonumber(last) then
-      return node
+  -- The node's own marker, if it lists this slot: all slots that the node had then share one grace period.
+  local function node_marker()
+    local node = read_marker('leasehold:{' .. home_tag .. '}:node:' .. prefix, 'slots')
+    if not node.alive then
+      restart(node)
+      node.extra = owned_slots
+      write(node, 'slots', owned_slots)
+    end
+    for first, last in string.gmatch(node.extra, '(%d+)-(%d+)') do
+      if tonumber(first) <= number and number <= tonumber(last) then
+        return node
+      end
     end
   end
-end
 
-local function begin_epoch(slot, only_looking)
-  restart(marker)
-  local start = unbroken_since()
-  marker.began = start or now_ms
-  if cluster and witnessed then
+  -- A reclaim in a closed epoch displaces other holders, who count on all of its grace period. None may cut it short.
+  local was_closed = now_ms < slot.began + grace_ms
+  restart(slot)
+  local start = not was_closed and unbroken_since()
+  slot.began = start or now_ms
+  if cluster and witnessed and not was_closed then
     -- It fails while the node's lowest slot migrates. This slot then serves a grace period of its own.
-    local readable, node = pcall(node_marker_for, tonumber(slot))
+    local readable, node = pcall(node_marker)
     if readable and node then
-      marker.began, marker.strikes = node.began, node.strikes
+      slot.began, slot.strikes = node.began, node.strikes
     end
   end
   -- A look leaves no key behind, unless the wait has to be counted from it.
   if not (only_looking and (start or grace_ms == 0)) then
-    write_marker(marker_key, marker)
+    write(slot)
   end
 end
 
-local function locate(tag)
-  space = 'leasehold:{' .. tag .. '}:'
+-- Whether the slot of `space` is migrating or elsewhere. Only there is a key that never exists an error.
+local function is_misplaced(space)
+  return cluster and type(redis.pcall('EXISTS', space)) == 'table'
 end
 
--- Reads the located slot's epoch, beginning one if need be. Returns why the request must be sent again, if it must.
-local function enter(slot, only_looking)
-  marker_key = space .. 'epoch:' .. prefix
-  marker = read_marker(marker_key, client)
-  if request ~= '0' and marker.extra and tonumber(match(marker.extra, '%d+')) >= tonumber(request) then
+-- Reads a slot's epoch, beginning one if need be. Returns why the request must be sent again, if it must.
+local function enter(space, number, only_looking)
+  slot = read_marker(space .. 'epoch:' .. prefix, client)
+  if request ~= '0' and slot.extra and tonumber(match(slot.extra, '%d+')) >= tonumber(request) then
     return 'late'
   end
-  if not marker.alive then
+  if not slot.alive then
     if witnessed and not fresh then
       return 'stale'
     end
-    begin_epoch(slot, only_looking)
+    begin_epoch(tonumber(number), only_looking)
   end
-  epoch, last_token = marker.epoch, marker.token
-  closed_ms = grace_ms == 0 and 0 or max(0, marker.began + max(grace_ms, marker.grace) - now_ms)
+  slot.space = space
+  slot.closed_ms = grace_ms == 0 and 0 or max(0, slot.began + max(grace_ms, slot.grace) - now_ms)
 end
 
 -- Returns the first of up to `span` tokens, and how many there are.
 local function take_tokens(span)
-  local token = max(now_us, last_token + 1)
+  local token = max(now_us, slot.token + 1)
   if token - now_us > MAX_TOKEN_LEAD_US then
     span = 1
   end
-  last_token = token + span - 1
+  slot.token, slot.changed = token + span - 1, true
   return token, span
 end
 
-local function note_tokens(token, span)
-  last_token = max(last_token, token + span - 1)
-end
-
--- Each newcomer forgets a few clients, so the marker holds only recent ones.
-local function forget_old_clients()
-  local sample = call('HRANDFIELD', marker_key, 16, 'WITHVALUES')
-  for i = 1, #sample, 2 do
-    local seen_s = match(sample[i + 1], '^%d+ (%d+)$')
-    if seen_s and clock[1] - seen_s > REMEMBER_CLIENTS_S then
-      call('HDEL', marker_key, sample[i])
-    end
-  end
-end
-
+-- Writes back what the call has changed in the slot's marker.
 local function leave()
   if remember then
-    if not marker.extra then
-      forget_old_clients()
+    -- Each newcomer forgets a few old clients, so the marker holds only recent ones.
+    local sample = slot.extra and {} or call('HRANDFIELD', slot.key, 16, 'WITHVALUES')
+    for i = 1, #sample, 2 do
+      local seen_s = match(sample[i + 1], '^%d+ (%d+)$')
+      if seen_s and clock[1] - seen_s > REMEMBER_CLIENTS_S then
+        call('HDEL', slot.key, sample[i])
+      end
     end
-    call('HSET', marker_key, 'token', digits(last_token), client, request .. ' ' .. clock[1])
-  elseif last_token ~= marker.token then
-    call('HSET', marker_key, 'token', digits(last_token))
+    call('HSET', slot.key, 'token', digits(slot.token), client, request .. ' ' .. clock[1])
+  elseif slot.changed then
+    call('HSET', slot.key, 'token', digits(slot.token))
   end
   -- A fleet that has changed its grace period stops being warned about the old one.
-  if marker.grace ~= grace_ms and closed_ms == 0 and grace_ms > 0 then
-    call('HSET', marker_key, 'grace', grace_ms)
+  if slot.grace ~= grace_ms and slot.closed_ms == 0 and grace_ms > 0 then
+    call('HSET', slot.key, 'grace', grace_ms)
   end
 end

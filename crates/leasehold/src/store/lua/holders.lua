@@ -11,11 +11,27 @@
 --   <expires_ms> <ref> <span> <record>     ref: a holder's generation, or a waiter's last request
 -- The sorted set `queue` orders the entries: holders by expiry, then waiters by arrival. Watchers score below zero.
 
-local ID_LENGTH = 36
 local EXCLUSIVE, UNLIMITED = -1, 0
-local WAITERS = 1e15
--- The epoch of a record renewed in a migrating slot, where the marker may be out of reach. It is never displaced.
-local ANY_EPOCH = '*'
+local WAITERS = '1000000000000000'
+
+local min = math.min
+
+-- Steps of contended work that this call may still do, so that Redis never stalls for a millisecond.
+local budget = 40
+
+-- Channel, message, channel, ...: sent last, so that nobody hears of a write that then fails.
+local messages = {}
+
+local function tell(listener, message)
+  messages[#messages + 1] = 'leasehold:' .. listener
+  messages[#messages + 1] = message
+end
+
+local function publish()
+  for i = 1, #messages, 2 do
+    call('PUBLISH', messages[i], messages[i + 1])
+  end
+end
 
 local function client_of(id)
   return sub(id, 5, 20)
@@ -52,12 +68,8 @@ local function set_sole(lock, record)
   lock.used, lock.limit = weigh(record.mode)
 end
 
-local function queue_key(key)
-  return space .. 'queue:' .. key
-end
-
 local function load(key)
-  local lock = { key = key, queue = queue_key(key), records = space .. 'records:' .. key, used = 0 }
+  local lock = { key = key, queue = slot.space .. 'queue:' .. key, records = slot.space .. 'records:' .. key, used = 0 }
   local value = redis.pcall('GET', key)
   if type(value) == 'table' then
     lock.foreign = find(value.err, 'WRONGTYPE', 1, true) or error(value)
@@ -106,7 +118,7 @@ end
 
 local function write_summary(lock)
   call('SET', lock.key, format('lh1 shared %s %d %d %s %s %d',
-    lock.state, lock.limit, lock.used, lock.generation, lock.epoch, lock.expires), 'PXAT', lock.expires)
+    lock.state, lock.limit, lock.used, lock.generation, lock.epoch, lock.expires), 'PXAT', digits(lock.expires))
 end
 
 -- Entries outlive a key that was evicted or displaced. Only those of the key's generation hold it.
@@ -132,25 +144,25 @@ local function write_holder(lock, record)
     if record.state ~= 'o' then
       lock.state = 'h'
     end
-    if record.epoch == epoch then
-      lock.epoch = epoch
+    if record.epoch == slot.epoch then
+      lock.epoch = slot.epoch
     end
     write_summary(lock)
     record.ref = lock.generation
     write_entry(lock, record)
-    call('ZADD', lock.queue, record.expires, record.id)
+    call('ZADD', lock.queue, digits(record.expires), record.id)
   else
-    call('SET', lock.key, encode(record), 'PXAT', record.expires or sole_expiry(lock))
+    call('SET', lock.key, encode(record), 'PXAT', digits(record.expires or sole_expiry(lock)))
     set_sole(lock, record)
   end
 end
 
 local function add_holder(lock, record)
-  local first = lock.sole
-  if first then
-    first.expires = sole_expiry(lock)
+  local sole = lock.sole
+  if sole then
+    sole.expires = sole_expiry(lock)
     lock.sole, lock.generation, lock.expires = nil, digits(take_tokens(1)), record.expires
-    write_holder(lock, first)
+    write_holder(lock, sole)
   end
   lock.used = lock.used + weigh(record.mode)
   lock.changed = true
@@ -180,7 +192,8 @@ local function remove_expired_holders(lock)
   if not lock.generation then
     return
   end
-  for _, id in ipairs(call('ZRANGE', lock.queue, 0, now_ms, 'BYSCORE', 'LIMIT', 0, max(budget, 1))) do
+  local expired = call('ZRANGE', lock.queue, '0', digits(now_ms), 'BYSCORE', 'LIMIT', '0', digits(max(budget, 1)))
+  for _, id in ipairs(expired) do
     budget = budget - 1
     local entry = read_entry(lock, id)
     if holds(lock, entry) then
@@ -197,8 +210,12 @@ local function finish(lock)
     local expires = digits(max(call('PEXPIRETIME', lock.queue), lock.keep_until))
     call('PEXPIREAT', lock.queue, expires)
     call('PEXPIREAT', lock.records, expires)
+    if lock.keep_until > slot.queues_until and not slot.migrating then
+      slot.queues_until = lock.keep_until + 1000 -- with room, so that it is seldom written
+      call('HSET', slot.key, 'queues_until', digits(slot.queues_until))
+    end
   end
-  if lock.changed then
+  if lock.changed and not slot.migrating then
     for _, watcher in ipairs(call('ZRANGE', lock.queue, '-inf', digits(-now_ms), 'BYSCORE')) do
       tell(client_of(watcher), 'changed ' .. lock.key)
     end

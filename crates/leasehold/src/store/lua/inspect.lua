@@ -3,19 +3,24 @@
 -- ARGV    the header of call.lua; the verb; its argument; then for each name: lock key, tag, slot
 -- verbs   probe     checks the permissions; the argument lists the commands
 --         read
---         watch     the argument is "<watcher's id> <ms>"; zero stops watching
+--         watch     the argument is "<watcher's id> <ms>"
 --         revoke    the argument is the ids, joined
 --         force     likewise
 -- Reply   the server's time in ms, then for each name either stale | moved, or
---         { closed_ms, marker's grace_ms, strikes, foreign (0 or 1), ms left, { holder }, { waiter } },
---         as they were before any revoking. Holders and waiters are entries, as holders.lua describes them.
+--         { closed_ms, marker's grace_ms, strikes, foreign (0 or 1), ms left, { holder }, { waiter } }.
+--         Holders and waiters are entries, as holders.lua describes them. Revoking lists them as they were before,
+--         and of several holders only those that it is about.
 
 local verb, argument = ARGV[BODY], ARGV[BODY + 1]
+local revoking, targets = verb == 'revoke' or verb == 'force', {}
+for at = 1, revoking and #argument or 0, ID_LENGTH do
+  targets[#targets + 1] = sub(argument, at, at + ID_LENGTH - 1)
+end
 
 local function check_permissions(queue)
   local channel = 'leasehold:' .. client
   for command, key in string.gmatch(argument, '(%S+) (%S+)') do
-    local target = ({ queue = queue, marker = marker_key, channel = channel })[key] or key
+    local target = ({ queue = queue, marker = slot.key, channel = channel })[key] or key
     -- Only the name and the key are checked, but the number of arguments must be one that the command takes.
     local line = { command, target }
     local valid, allowed = pcall(redis.acl_check_cmd, unpack(line))
@@ -34,7 +39,7 @@ local function describe(lock)
   if lock.sole then
     holders[1] = format('%d 0 1 ', now_ms + left_ms) .. encode(lock.sole)
   end
-  for _, id in ipairs(call('ZRANGE', lock.queue, 0, '+inf', 'BYSCORE')) do
+  for _, id in ipairs(revoking and targets or call('ZRANGE', lock.queue, 0, '+inf', 'BYSCORE')) do
     local text = call('HGET', lock.records, id) or ''
     local expires, ref, state = match(text, '^(%d+) (%d+) %d+ lh1 %x+ (%a)')
     if expires and tonumber(expires) > now_ms then
@@ -42,23 +47,19 @@ local function describe(lock)
       list[#list + 1] = text
     end
   end
-  return { closed_ms, marker.grace, marker.strikes, lock.foreign and 1 or 0, left_ms, holders, waiters }
+  return { slot.closed_ms, slot.grace, slot.strikes, lock.foreign and 1 or 0, left_ms, holders, waiters }
 end
 
 local function watch(lock)
   local id, ms = sub(argument, 1, ID_LENGTH), tonumber(sub(argument, ID_LENGTH + 2))
   call('ZREMRANGEBYSCORE', lock.queue, -now_ms, '(0')
-  if ms == 0 then
-    call('ZREM', lock.queue, id)
-  else
-    call('ZADD', lock.queue, -(now_ms + ms), id)
-    lock.keep_until = now_ms + ms
-  end
+  call('ZADD', lock.queue, -(now_ms + ms), id)
+  lock.keep_until = now_ms + ms
 end
 
 local function revoke(lock)
-  for at = 1, #argument, ID_LENGTH do
-    local holder = find_holder(lock, sub(argument, at, at + ID_LENGTH - 1))
+  for _, id in ipairs(targets) do
+    local holder = find_holder(lock, id)
     if holder and (verb == 'force' or holder.state == 'p') then
       remove_holder(lock, holder)
     elseif holder and holder.state ~= 'r' then
@@ -75,19 +76,16 @@ end
 
 local ACTIONS = { watch = watch, revoke = revoke, force = revoke }
 
-local function inspect(key, tag, slot)
-  local previous_space = space
-  locate(tag)
-  if cluster and type(redis.pcall('EXISTS', space)) == 'table' then
+local function inspect(key, space, number)
+  if is_misplaced(space) then
     return 'moved'
   end
-  local refusal = (cluster or space ~= previous_space) and enter(slot, verb ~= 'revoke' and verb ~= 'force')
+  local refusal = not (slot and slot.space == space) and enter(space, number, not ACTIONS[verb])
   if refusal then
     return refusal
-  end
-  if verb == 'probe' then
-    check_permissions(queue_key(key))
-    return { closed_ms, marker.grace, marker.strikes, 0, 0, {}, {} }
+  elseif verb == 'probe' then
+    check_permissions(space .. 'queue:' .. key)
+    return { slot.closed_ms, slot.grace, slot.strikes, 0, 0, {}, {} }
   end
   local lock = load(key)
   local description = describe(lock)
@@ -100,10 +98,7 @@ end
 
 local replies = { now_ms }
 for at = BODY + 2, #ARGV, 3 do
-  replies[#replies + 1] = inspect(ARGV[at], ARGV[at + 1], ARGV[at + 2])
-  if replies[#replies] == 'stale' then
-    space = nil
-  end
+  replies[#replies + 1] = inspect(ARGV[at], 'leasehold:{' .. ARGV[at + 1] .. '}:', ARGV[at + 2])
 end
 publish()
 return replies

@@ -13,12 +13,12 @@ end
 local function acquire(lock, id, run)
   remove_expired_holders(lock)
   local own = find_holder(lock, id)
-  if own and closed_ms > 0 then
-    return 'closed', closed_ms, ''
+  if own and slot.closed_ms > 0 then
+    return 'closed', slot.closed_ms, ''
   elseif own then
     -- A resend, or a hand-off that was missed. Others may have had higher tokens since an older epoch.
-    if own.epoch ~= epoch then
-      own.epoch, own.token = epoch, digits(take_tokens(1))
+    if own.epoch ~= slot.epoch then
+      own.epoch, own.token = slot.epoch, digits(take_tokens(1))
     end
     own.expires = max(own.expires or sole_expiry(lock), now_ms + run.ms)
     write_holder(lock, own)
@@ -26,12 +26,15 @@ local function acquire(lock, id, run)
   end
 
   local head = advance(lock, id)
+  if head and head.unswept then
+    return 'deferred'
+  end
   local _, limit = weigh(run.mode)
   if limit > 0 and lock.used > 0 and lock.limit > 0 and lock.limit ~= limit then
     return 'mismatch', lock.limit
   end
   local free = fits(lock, run.mode)
-  if free and closed_ms == 0 and (not head or head.id == id) then
+  if free and slot.closed_ms == 0 and (not head or head.id == id) then
     if head then
       remove_entry(lock, id)
     end
@@ -45,7 +48,7 @@ local function acquire(lock, id, run)
   if run.verb == 'wait' then
     enqueue(lock, new_record(id, run), run.span)
   end
-  local only_grace = closed_ms > 0 and (free or lock.epoch ~= epoch)
+  local only_grace = slot.closed_ms > 0 and (free or lock.epoch ~= slot.epoch)
   local outcome = lock.foreign and 'foreign' or only_grace and 'closed' or 'busy'
   return outcome, look_again_ms(lock, head), lock.sole and encode(lock.sole) or ''
 end
@@ -63,37 +66,37 @@ local function reclaim(lock, record)
 end
 
 -- Also `commit`, which turns a quorum node's offer into a hold with the agreed token.
-local function renew(lock, id, run, token, migrating)
-  if not migrating then
+local function renew(lock, id, run, token)
+  if not slot.migrating then
     remove_expired_holders(lock)
   end
   local own = find_holder(lock, id)
   if own and (own.state == 'r' or own.state == 'p') then
     return own.state == 'r' and 'revoked' or 'lost'
   elseif run.verb == 'commit' then
-    if not own or own.epoch ~= epoch or tonumber(own.token) > tonumber(token) then
+    if not own or own.epoch ~= slot.epoch or tonumber(own.token) > tonumber(token) then
       return 'lost'
     end
-  elseif not own and migrating then
+  elseif not own and slot.migrating then
     return 'migrating'
-  elseif not own and (run.epoch == epoch or (closed_ms == 0 and not quorum)) then
+  elseif not own and (run.epoch == slot.epoch or (slot.closed_ms == 0 and not quorum)) then
     return 'lost' -- somebody else may have held it meanwhile
   end
 
   local record = new_record(id, run)
-  record.state, record.epoch, record.token = 'h', epoch, token
+  record.state, record.epoch, record.token = 'h', slot.epoch, token
   if own then
     record.since = own.since
     -- A late renewal must not undo a downgrade.
     record.mode = own.mode == 'x' and run.mode or own.mode
   end
-  if migrating then
+  if slot.migrating then
     write_holder(lock, record)
     return nil
   end
-  note_tokens(token, run.span)
+  slot.token, slot.changed = max(slot.token, token + run.span - 1), true
   -- While nothing is granted, an older epoch's holders are covered by the grace period, and each comes back by itself.
-  if closed_ms > 0 and lock.used > 0 and lock.epoch ~= epoch and lock.epoch ~= ANY_EPOCH then
+  if slot.closed_ms > 0 and lock.used > 0 and lock.epoch ~= slot.epoch and lock.epoch ~= ANY_EPOCH then
     clear(lock)
     own = nil
   end
@@ -128,8 +131,8 @@ local function release(lock, id, run)
   end
   remove_expired_holders(lock)
   local head = advance(lock)
-  if head and head.expires == now_ms then
-    return 'deferred' -- the queue's dead head is not cleared yet
+  if head and head.unswept then
+    return 'deferred'
   end
   return not own and 'lost' or nil
 end

@@ -2,7 +2,8 @@
 
 local function grant(lock, record, wanted_span)
   local token, span = take_tokens(wanted_span)
-  record.state, record.epoch, record.token, record.since = quorum and 'o' or 'h', epoch, digits(token), digits(now_ms)
+  record.state, record.epoch = quorum and 'o' or 'h', slot.epoch
+  record.token, record.since = digits(token), digits(now_ms)
   add_holder(lock, record)
   return token, span
 end
@@ -14,15 +15,15 @@ end
 -- Hands the lock to each waiter at the head that fits. Returns the one at which it stopped, which `caller` does too.
 local function advance(lock, caller)
   local steps = 0
-  while closed_ms == 0 and not lock.foreign and lock.limit ~= EXCLUSIVE do
-    local id = call('ZRANGE', lock.queue, '1000000000000000', '+inf', 'BYSCORE', 'LIMIT', '0', '1')[1]
+  while slot.closed_ms == 0 and not lock.foreign and lock.limit ~= EXCLUSIVE do
+    local id = call('ZRANGE', lock.queue, WAITERS, '+inf', 'BYSCORE', 'LIMIT', '0', '1')[1]
     if not id or id == caller then
       return id and { id = id }
     end
     local waiter = read_entry(lock, id)
     if not waiter or waiter.expires <= now_ms then
       remove_entry(lock, id)
-    elseif waiter.epoch ~= epoch or not listens(id) then
+    elseif waiter.epoch ~= slot.epoch or not listens(id) then
       -- It is dead, or its trust would count from a request to another epoch. If alive, it queues again.
       remove_entry(lock, id)
       nudge(id)
@@ -39,17 +40,17 @@ local function advance(lock, caller)
       tell(client_of(id), format('granted %s %s %d %d', ticket_of(id), last_request, token, span))
     end
     steps, budget = steps + 1, budget - 1
-    if budget < -16 and steps > 1 then
-      return { id = id, expires = now_ms } -- more dead waiters may follow; whoever waits looks again at once
+    if budget < -8 and steps > 1 then
+      return { unswept = true } -- more dead waiters may follow, and the operation must come again
     end
   end
 end
 
 local function enqueue(lock, record, span)
-  record.state, record.epoch, record.token, record.ref, record.span = 'w', epoch, '0', request, span
+  record.state, record.epoch, record.token, record.ref, record.span = 'w', slot.epoch, '0', request, span
   write_entry(lock, record)
   -- A waiter that is already there keeps its place. Tokens rise, so they order the new arrivals.
-  if (tonumber(call('ZSCORE', lock.queue, record.id)) or 0) < WAITERS then
+  if (tonumber(call('ZSCORE', lock.queue, record.id)) or 0) < tonumber(WAITERS) then
     call('ZADD', lock.queue, digits(WAITERS + take_tokens(1)), record.id)
   end
 end
@@ -57,11 +58,11 @@ end
 -- How soon a waiter must look again, because what blocks it may end without a message.
 local function look_again_ms(lock, head)
   local soonest = head and head.expires and head.expires - now_ms or math.huge
-  if closed_ms > 0 then
-    soonest = closed_ms
+  if slot.closed_ms > 0 then
+    soonest = slot.closed_ms
   elseif lock.generation then
-    local first = call('ZRANGE', lock.queue, 0, '(1000000000000000', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
-    soonest = min(soonest, (tonumber(first) or lock.expires) - now_ms)
+    local oldest = call('ZRANGE', lock.queue, '0', '(' .. WAITERS, 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')[2]
+    soonest = min(soonest, (tonumber(oldest) or lock.expires) - now_ms)
   elseif lock.sole or lock.foreign then
     local left = call('PTTL', lock.key)
     soonest = left >= 0 and min(soonest, left) or soonest
