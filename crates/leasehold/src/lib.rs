@@ -45,6 +45,8 @@ mod guard;
 mod operator;
 mod primitives;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod telemetry;
 mod time;

@@ -24,6 +24,8 @@ pub(crate) use callers::{CallerId, PATIENCE};
 use foldhash::HashMap;
 pub(crate) use replies::Failure;
 pub(crate) use rule::Rule;
+#[cfg(test)]
+pub(crate) use rule::TAKEN_OUT;
 use slotmap::SlotMap;
 pub(crate) use witnesses::Reign;
 
@@ -137,6 +139,11 @@ impl Engine {
     /// Whether Redis has confirmed every release.
     pub fn is_settled(&self) -> bool {
         self.unsettled == 0
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.callers.is_empty() && self.tickets.is_empty() && self.lines.is_empty() && self.timers.is_empty()
     }
 
     pub fn is_closed(&self) -> bool {

@@ -18,3 +18,5 @@ pub(crate) use errors::{Refusal, refusal};
 pub(crate) use link::{Link, Pump, ServerInfo};
 pub(crate) use panel::Panel;
 pub(crate) use tally::Testimony;
+#[cfg(test)]
+pub(crate) use tally::tally;

@@ -1,0 +1,193 @@
+//! Who is primary, and how that changes. Configurations form one sequence, which each host learns at its own pace,
+//! so witnesses lag, and a deposed primary keeps answering until it hears.
+//!
+//! | shape | servers | witnesses |
+//! | --- | --- | --- |
+//! | single | 0, with replica 1 behind the same address | none |
+//! | Sentinel | 0, with replica 1 | 2, 3, 4 |
+//! | Cluster | 0 and 2, with replicas 1 and 3 | all five |
+//! | quorum | the first three, or all five | none |
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::server::{Life, Server};
+use super::world::{Event, World, note};
+use crate::engine::Reign;
+use crate::settings::Shape;
+use crate::store::{SLOTS, slot_of};
+
+pub const HOSTS: usize = 5;
+/// How long each host takes to hear of a new configuration.
+pub type Lags = [Duration; HOSTS];
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub version: usize,
+    /// By shard, or by copy in a quorum.
+    pub primaries: Vec<usize>,
+    terms: Vec<u64>,
+    /// The first slot of each range, and its shard.
+    ranges: BTreeMap<u16, usize>,
+    pub reigns: Vec<Reign<usize>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Migration {
+    pub slot: u16,
+    /// The time from key to key.
+    pub pace: Duration,
+    pub lags: Lags,
+}
+
+impl Config {
+    pub fn first(shape: Shape) -> Rc<Self> {
+        let (primaries, ranges) = match shape {
+            Shape::Cluster => (vec![0, 2], [(0, 0), (SLOTS / 2, 1)].into()),
+            _ => ((0..shape.copies()).collect(), [(0, 0)].into()),
+        };
+        Self { terms: (1..).take(primaries.len()).collect(), primaries, ranges, ..Self::default() }.next(|_| {})
+    }
+
+    fn next(&self, change: impl FnOnce(&mut Self)) -> Rc<Self> {
+        let mut next = Self { version: self.version + 1, ..self.clone() };
+        change(&mut next);
+        let lasts = next.ranges.keys().skip(1).chain([&SLOTS]).map(|first| first - 1);
+        let reign = |((&first, &shard), last): ((&u16, &usize), u16)| Reign {
+            first,
+            last,
+            node: next.primaries[shard],
+            term: next.terms[shard],
+        };
+        next.reigns = next.ranges.iter().zip(lasts).map(reign).collect();
+        Rc::new(next)
+    }
+
+    pub fn shard_of(&self, slot: u16) -> usize {
+        self.ranges.range(..=slot).next_back().map_or(0, |(_, &shard)| shard)
+    }
+
+    pub fn primary_of(&self, slot: u16) -> usize {
+        self.primaries[self.shard_of(slot)]
+    }
+
+    fn highest_term(&self) -> u64 {
+        self.terms.iter().copied().max().unwrap_or_default()
+    }
+}
+
+pub fn witnesses(shape: Shape) -> Range<usize> {
+    if shape == Shape::Sentinel { 2..HOSTS } else { 0..HOSTS }
+}
+
+impl World {
+    /// The host behind one of an engine's nodes.
+    pub fn host_of(&self, node: usize) -> usize {
+        if self.setup.shape == Shape::Single { self.config.primaries[0] } else { node }
+    }
+
+    pub fn is_up(&self, host: usize) -> bool {
+        self.servers[host].down_until <= self.now
+    }
+
+    pub fn restart(&mut self, host: usize, down: Duration, from_snapshot: bool) {
+        self.close_connections(|connection| connection.host == host);
+        let server = &mut self.servers[host];
+        server.down_until = server.down_until.max(self.now + down);
+        server.data = if from_snapshot { server.snapshot.clone() } else { Default::default() };
+        let started = server.clock_offset + server.down_until;
+        server.life = Life { started, replid: self.random.u64(1..), ..Life::default() };
+    }
+
+    /// The replica of `shard` gets all that its primary has. Between such moments it gets nothing.
+    pub fn replicate(&mut self, shard: usize) {
+        let primary = self.config.primaries[shard];
+        if self.is_up(primary) && self.is_up(primary ^ 1) && !self.servers[primary ^ 1].is_primary() {
+            self.servers[primary ^ 1].data = self.servers[primary].data.clone();
+        }
+    }
+
+    pub fn fail_over(&mut self, shard: usize, lags: Lags) {
+        let (old, new) = (self.config.primaries[shard], self.config.primaries[shard] ^ 1);
+        if !self.is_up(new) {
+            return;
+        }
+        self.learn(new, Rc::clone(&self.config));
+        let life = &mut self.servers[new].life;
+        life.previous_replid = std::mem::replace(&mut life.replid, self.random.u64(1..));
+        let config = self.config.next(|config| {
+            (config.primaries[shard], config.terms[shard]) = (new, config.highest_term() + 1);
+        });
+        self.announce(config, new, lags);
+        // Whatever fails over behind a plain address stops the old primary first.
+        if self.setup.shape == Shape::Single {
+            self.learn(old, Rc::clone(&self.config));
+        }
+    }
+
+    fn announce(&mut self, config: Rc<Config>, first_to_know: usize, lags: Lags) {
+        note!(self, "configuration {}: {:?}", config.version, config.reigns);
+        self.learn(first_to_know, Rc::clone(&config));
+        for (host, lag) in lags.into_iter().enumerate() {
+            self.after(lag, Event::Learn(host, Rc::clone(&config)));
+        }
+        self.config = config;
+    }
+
+    pub fn learn(&mut self, host: usize, config: Rc<Config>) {
+        let server = &mut self.servers[host];
+        if config.version <= server.config.version {
+            return;
+        }
+        let was_primary = server.is_primary();
+        server.config = config;
+        server.migrating = server.migrating.filter(|&(slot, _)| server.owns(slot));
+        server.importing = server.importing.filter(|&slot| server.is_primary() && !server.owns(slot));
+        // Cluster keeps its connections through a demotion.
+        if was_primary && !server.is_primary() && !server.cluster {
+            self.close_connections(|connection| connection.host == host);
+        }
+        note!(self, "host {host} learns configuration {}", self.servers[host].config.version);
+    }
+
+    /// Does what `redis-cli --cluster reshard` would do next. After a failover it carries on with the new primary.
+    pub fn migrate(&mut self) {
+        let Some(Migration { slot, pace, lags }) = self.migration else { return };
+        let from = self.config.shard_of(slot);
+        let (source, target) = (self.config.primaries[from], self.config.primaries[from ^ 1]);
+        let stopped = |server: &Server| server.down_until.max(server.frozen_until).saturating_sub(self.now);
+        let wait = stopped(&self.servers[source]).max(stopped(&self.servers[target]));
+        if !wait.is_zero() {
+            return self.after(wait.min(self.setup.grace / 10), Event::Migrate);
+        }
+        self.learn(source, Rc::clone(&self.config));
+        self.learn(target, Rc::clone(&self.config));
+        let (source_ms, target_ms) = (self.servers[source].clock_ms(self.now), self.servers[target].clock_ms(self.now));
+        self.servers[source].data.expire(source_ms);
+        let in_slot = self.servers[source].data.0.keys().filter(|key| slot_of(key.as_bytes()) == slot);
+        let key = self.random.choice(in_slot.cloned().collect::<Vec<_>>());
+        if self.servers[target].importing != Some(slot) || self.servers[source].migrating != Some((slot, target)) {
+            note!(self, "slot {slot} starts to migrate from host {source} to host {target}");
+            (self.servers[target].importing, self.servers[source].migrating) = (Some(slot), Some((slot, target)));
+        } else if let Some((key, mut entry)) = key.and_then(|key| self.servers[source].data.0.remove_entry(&key)) {
+            note!(self, "{key} migrates");
+            // MIGRATE sends the time that is left, not the instant.
+            entry.expires_ms = entry.expires_ms.map(|at| at - source_ms + target_ms);
+            self.servers[target].data.0.insert(key, entry);
+        } else {
+            self.migration = None;
+            let config = self.config.next(|config| {
+                config.ranges.insert(slot + 1, config.shard_of(slot + 1));
+                config.ranges.insert(slot, from ^ 1);
+                // Redis raises the target's configuration epoch only if it is not the highest already.
+                if config.terms[from ^ 1] != config.highest_term() {
+                    config.terms[from ^ 1] = config.highest_term() + 1;
+                }
+            });
+            return self.announce(config, target, lags);
+        }
+        self.after(pace, Event::Migrate);
+    }
+}

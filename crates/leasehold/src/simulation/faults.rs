@@ -1,0 +1,158 @@
+//! All that can go wrong, within the assumptions that the guarantees state.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::calls::{NAMES, Phase, Plan};
+use super::deployment::{Lags, Migration};
+use super::network::Ways;
+use super::world::{World, note};
+use crate::Mode;
+use crate::store::{Inspection, Look, Site, Store};
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// Nothing passes between a client and these hosts, for so long in each direction.
+    Cut(usize, Vec<usize>, Ways),
+    /// The same, for a client's present connections only.
+    Stall(usize, Ways),
+    KillConnections(usize),
+    HoldPushes(usize, Duration),
+    Pause(usize, Duration),
+    Crash(usize),
+    /// A host stops, and then carries on as if no time had passed.
+    Freeze(usize, Duration),
+    Restart {
+        host: usize,
+        down: Duration,
+        from_snapshot: bool,
+    },
+    Save(usize),
+    Flush(usize),
+    /// A host evicts this key, or any if `None`.
+    Evict(usize, Option<String>),
+    /// A host's first replica attaches, which changes its replication id and loses nothing.
+    NewReplid(usize),
+    Replicate(usize),
+    FailOver(usize, Lags),
+    Migrate(Migration),
+    /// An operator revokes the holders of a name.
+    Revoke(usize),
+}
+
+impl Ways {
+    pub fn both(lasting: Duration) -> Self {
+        Self { out: lasting, back: lasting }
+    }
+}
+
+impl World {
+    pub fn inject(&mut self, fault: Fault) {
+        note!(self, "FAULT {fault:?}");
+        match fault {
+            Fault::Cut(client, hosts, ways) => {
+                let until = self.thaw_each(ways);
+                hosts.into_iter().for_each(|host| self.clients[client].cut_until[host] = until);
+                self.thaw();
+            }
+            Fault::Stall(client, ways) => {
+                let until = self.thaw_each(ways);
+                for connection in self.clients[client].links.into_iter().flatten() {
+                    self.connections[connection].stalled_until = until;
+                }
+                self.thaw();
+            }
+            Fault::KillConnections(client) => self.close_connections(|connection| connection.client == client),
+            Fault::HoldPushes(client, lasting) => self.clients[client].pushes_held_until = self.thaw_after(lasting),
+            Fault::Pause(client, _) if self.clients[client].crashed => {}
+            Fault::Pause(client, lasting) => self.clients[client].paused_until = self.thaw_after(lasting),
+            Fault::Crash(client) => {
+                (self.clients[client].crashed, self.clients[client].paused_until) = (true, Duration::MAX);
+                let own = self.calls.iter_mut().filter(|call| call.plan.client == client);
+                own.for_each(|call| call.phase = Phase::Over);
+                // When its whole machine dies, the servers are not told.
+                if self.random.bool() {
+                    self.close_connections(|connection| connection.client == client);
+                }
+            }
+            Fault::Freeze(host, lasting) => self.servers[host].frozen_until = self.thaw_after(lasting),
+            Fault::Restart { host, down, from_snapshot } => self.restart(host, down, from_snapshot),
+            Fault::Save(host) => self.servers[host].snapshot = self.servers[host].data.clone(),
+            Fault::Flush(host) => {
+                (self.servers[host].data, self.servers[host].life.flushed) = (Default::default(), true)
+            }
+            Fault::Evict(host, key) => {
+                let server = &mut self.servers[host];
+                let key = key.or_else(|| self.random.choice(server.data.0.keys()).cloned()).unwrap_or_default();
+                server.data.0.remove(&key);
+                server.life.evicted_keys += 1;
+                note!(self, "host {host} evicts {key:?}");
+            }
+            Fault::NewReplid(host) => self.servers[host].life.replid = self.random.u64(1..),
+            Fault::Replicate(shard) => self.replicate(shard),
+            Fault::FailOver(shard, lags) => self.fail_over(shard, lags),
+            Fault::Migrate(_) if self.migration.is_some() => {}
+            Fault::Migrate(migration) => {
+                self.migration = Some(migration);
+                self.migrate();
+            }
+            Fault::Revoke(name) => self.revoke(name),
+        }
+    }
+
+    fn thaw_each(&mut self, ways: Ways) -> Ways {
+        Ways { out: self.thaw_after(ways.out), back: self.thaw_after(ways.back) }
+    }
+
+    pub fn slot(&self, name: usize) -> u16 {
+        self.claim(&Plan::new(0, name, Mode::Exclusive)).slot
+    }
+
+    /// One pass of `Client::revoke` over each primary, with no round of its own.
+    fn revoke(&mut self, name: usize) {
+        let claim = self.claim(&Plan::new(0, name, Mode::Exclusive));
+        let store = Store::new(&self.setup.settings(claim.lease), u64::MAX, 1, "operator");
+        for host in self.config.primaries.clone() {
+            let reigns = || self.config.reigns.iter().filter(|reign| reign.node == host);
+            let term = reigns().next().map(|reign| reign.term).filter(|_| self.setup.shape.fails_over());
+            let site = Site { term, fresh: false, slots: reigns().map(|reign| (reign.first, reign.last)).collect() };
+            if !self.is_up(host) {
+                continue;
+            }
+            let seen = self.run_script(host, &store.encode_look(&site, Look::Read, &[&claim]), false);
+            let Inspection(sights) = seen.ok().as_ref().and_then(Inspection::decode).expect("the inspection works");
+            let ids: Vec<String> = sights.into_iter().flatten().flat_map(|sight| sight.holders).map(|h| h.id).collect();
+            note!(self, "host {host} revokes {ids:?} of {}", NAMES[name]);
+            let revoke = store.encode_look(&site, Look::Revoke { ids: &ids, force: false }, &[&claim]);
+            self.run_script(host, &revoke, false).expect("the revocation works");
+            self.publish(host);
+        }
+    }
+
+    /// Ends every fault but the crashes of clients.
+    pub fn heal(&mut self) {
+        note!(self, "all faults end");
+        self.setup.noise = 0.0;
+        for client in self.clients.iter_mut() {
+            (client.cut_until, client.pushes_held_until) = Default::default();
+            if !client.crashed {
+                client.paused_until = Duration::ZERO;
+            }
+        }
+        self.connections.iter_mut().for_each(|connection| connection.stalled_until = Ways::default());
+        for server in &mut self.servers {
+            (server.down_until, server.frozen_until) = Default::default();
+            server.life.started = server.life.started.min(server.clock_offset + self.now);
+        }
+        self.thaw();
+        if let Some(migration) = &mut self.migration {
+            migration.pace = Duration::ZERO;
+        }
+        while self.migration.is_some() {
+            self.migrate();
+        }
+        for host in 0..self.servers.len() {
+            self.learn(host, Rc::clone(&self.config));
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Redis's data, and those of its commands that the scripts use. Any other command panics, so none is faked.
+
+use std::collections::BTreeMap;
+
+use redis::Value;
+
+#[derive(Clone, Debug)]
+pub enum Data {
+    Text(String),
+    Hash(BTreeMap<String, String>),
+    Sorted(BTreeMap<String, f64>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub data: Data,
+    pub expires_ms: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Keyspace(pub BTreeMap<String, Entry>);
+
+pub fn bulk(text: impl Into<String>) -> Value {
+    Value::BulkString(text.into().into_bytes())
+}
+
+fn integer(text: &str) -> Result<i64, String> {
+    text.parse().map_err(|_| format!("ERR {text:?} is not an integer"))
+}
+
+fn score(text: &str) -> Result<f64, String> {
+    text.parse().map_err(|_| format!("ERR {text:?} is not a score"))
+}
+
+/// The keys among a command's arguments.
+pub fn keys_of<'a, 'b>(command: &str, arguments: &'a [&'b str]) -> &'a [&'b str] {
+    if matches!(command, "MGET" | "DEL" | "EXISTS") { arguments } else { &arguments[..1] }
+}
+
+impl Keyspace {
+    pub fn expire(&mut self, now_ms: i64) {
+        self.0.retain(|_, entry| entry.expires_ms.is_none_or(|at| at >= now_ms));
+    }
+
+    pub fn run(&mut self, command: &str, arguments: &[&str], now_ms: i64) -> Result<Value, String> {
+        let (key, rest) = (arguments[0], &arguments[1..]);
+        let count = |count: usize| Value::Int(count as i64);
+        let expiry = |since: i64| self.0.get(key).map_or(-2, |entry| entry.expires_ms.map_or(-1, |at| at - since));
+        Ok(match command {
+            "GET" => self.text(key),
+            "MGET" => Value::Array(arguments.iter().map(|key| self.text(key)).collect()),
+            "EXISTS" => count(arguments.iter().filter(|key| self.0.contains_key(**key)).count()),
+            "DEL" => count(arguments.iter().filter_map(|key| self.0.remove(*key)).count()),
+            "PTTL" => Value::Int(expiry(now_ms)),
+            "PEXPIRETIME" => Value::Int(expiry(0)),
+            "PEXPIRE" => self.expire_at(key, now_ms + integer(rest[0])?, now_ms),
+            "PEXPIREAT" => self.expire_at(key, integer(rest[0])?, now_ms),
+            "SET" => self.set(key, rest, now_ms)?,
+            _ => {
+                let blank = if command.starts_with('H') { Data::Hash([].into()) } else { Data::Sorted([].into()) };
+                let entry = self.0.entry(key.to_owned()).or_insert(Entry { data: blank, expires_ms: None });
+                let (reply, emptied) = match &mut entry.data {
+                    Data::Hash(fields) => (on_hash(fields, command, rest), fields.is_empty()),
+                    Data::Sorted(members) => (on_sorted(members, command, rest), members.is_empty()),
+                    Data::Text(_) => panic!("{command} is not modelled on a string"),
+                };
+                if emptied {
+                    self.0.remove(key);
+                }
+                reply?
+            }
+        })
+    }
+
+    fn text(&self, key: &str) -> Value {
+        match self.0.get(key).map(|entry| &entry.data) {
+            Some(Data::Text(text)) => bulk(text),
+            Some(_) => panic!("{key} is not a string"),
+            None => Value::Nil,
+        }
+    }
+
+    fn expire_at(&mut self, key: &str, at_ms: i64, now_ms: i64) -> Value {
+        let Some(entry) = self.0.get_mut(key) else { return Value::Int(0) };
+        entry.expires_ms = Some(at_ms);
+        if at_ms <= now_ms {
+            self.0.remove(key);
+        }
+        Value::Int(1)
+    }
+
+    fn set(&mut self, key: &str, arguments: &[&str], now_ms: i64) -> Result<Value, String> {
+        let (value, time, since) = match *arguments {
+            [_, "NX", ..] if self.0.contains_key(key) => return Ok(Value::Nil),
+            [value, "NX", "PX", time] | [value, "PX", time] => (value, integer(time)?, now_ms),
+            [value, "PXAT", time] => (value, integer(time)?, 0),
+            _ => panic!("SET {arguments:?} is not modelled"),
+        };
+        if time <= 0 {
+            return Err("ERR invalid expire time".into());
+        }
+        self.0.insert(key.to_owned(), Entry { data: Data::Text(value.to_owned()), expires_ms: Some(since + time) });
+        self.expire(now_ms);
+        Ok(Value::Okay)
+    }
+}
+
+fn on_hash(fields: &mut BTreeMap<String, String>, command: &str, arguments: &[&str]) -> Result<Value, String> {
+    let get = |field: &&str| fields.get(*field).map_or(Value::Nil, bulk);
+    Ok(match (command, arguments) {
+        ("HGET", [field]) => get(field),
+        ("HMGET", _) => Value::Array(arguments.iter().map(get).collect()),
+        ("HDEL", [field]) => Value::Int(fields.remove(*field).is_some().into()),
+        ("HSET", _) => {
+            let added = arguments.chunks(2).filter(|pair| fields.insert(pair[0].into(), pair[1].into()).is_none());
+            Value::Int(added.count() as i64)
+        }
+        ("HRANDFIELD", [count, "WITHVALUES"]) => {
+            let sample = fields.iter().take(integer(count)? as usize);
+            Value::Array(sample.flat_map(|(field, value)| [bulk(field), bulk(value)]).collect())
+        }
+        _ => panic!("{command} {arguments:?} is not modelled"),
+    })
+}
+
+fn on_sorted(members: &mut BTreeMap<String, f64>, command: &str, arguments: &[&str]) -> Result<Value, String> {
+    Ok(match (command, arguments) {
+        ("ZADD", [at, member]) => Value::Int(members.insert((*member).into(), score(at)?).is_none().into()),
+        ("ZREM", [member]) => Value::Int(members.remove(*member).is_some().into()),
+        ("ZSCORE", [member]) => members.get(*member).map_or(Value::Nil, |score| bulk(score.to_string())),
+        ("ZRANGE", [low, high, "BYSCORE", options @ ..]) => {
+            let low = score(low)?;
+            let high = high.strip_prefix('(').map_or_else(|| score(high), |open| score(open).map(f64::next_down))?;
+            let (most, with_scores) = match options {
+                [] => (usize::MAX, false),
+                ["LIMIT", "0", most] => (integer(most)? as usize, false),
+                ["LIMIT", "0", most, "WITHSCORES"] => (integer(most)? as usize, true),
+                _ => panic!("ZRANGE {arguments:?} is not modelled"),
+            };
+            let mut found: Vec<_> = members.iter().filter(|(_, score)| (low..=high).contains(score)).collect();
+            found.sort_by(|a, b| a.1.total_cmp(b.1));
+            let listed = found.into_iter().take(most).flat_map(|(member, score)| {
+                std::iter::once(bulk(member)).chain(with_scores.then(|| bulk(score.to_string())))
+            });
+            Value::Array(listed.collect())
+        }
+        _ => panic!("{command} {arguments:?} is not modelled"),
+    })
+}

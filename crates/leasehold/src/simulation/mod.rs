@@ -1,0 +1,21 @@
+//! The real engine, batches, scripts and tally, run on a virtual clock against a model of Redis and of the network.
+//!
+//! [`checks`] judges every step from outside. [`random`] runs seeded schedules of faults, and [`rules`] has, for each
+//! safety rule, one of the [`scenes`] that breaks a promise when that rule is taken out.
+//!
+//! The model leaves out sockets, the discovery of witnesses, foreign clients, and Cluster's gossip: hosts learn one
+//! sequence of configurations, each at its own pace.
+
+mod calls;
+mod checks;
+mod client;
+mod deployment;
+mod faults;
+mod keyspace;
+mod network;
+mod random;
+mod rules;
+mod scenes;
+mod scripts;
+mod server;
+mod world;

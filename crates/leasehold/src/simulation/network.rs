@@ -1,0 +1,231 @@
+//! Connections, as TCP gives them: in order, however late. What is in flight on one that a client has given up on
+//! can still arrive, after requests that were sent later on another.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use redis::{Cmd, Value};
+
+use super::checks::Breach;
+use super::deployment::Config;
+use super::server::Invocation;
+use super::world::{Event, World, note};
+use crate::Error;
+use crate::engine::Failure;
+use crate::store::{Batch, Push, Reply};
+
+/// A time for each direction.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Ways {
+    pub out: Duration,
+    pub back: Duration,
+}
+
+pub struct Connection {
+    pub client: usize,
+    node: usize,
+    pub host: usize,
+    pub stalled_until: Ways,
+    last_arrival: Ways,
+    /// The server has it open and subscribed.
+    accepted: bool,
+    /// The client has heard how its attempt to connect ended.
+    decided: bool,
+}
+
+pub struct Message {
+    pub client: usize,
+    pub host: usize,
+    pub connection: Option<usize>,
+    pub payload: Payload,
+}
+
+pub enum Payload {
+    Connect,
+    Connected(bool),
+    ConnectTimeout,
+    Request(Rc<(Batch, Cmd)>),
+    Reply(Rc<(Batch, Cmd)>, Result<Reply, Failure>),
+    Push(usize, Push),
+    Close,
+    Closed,
+    Question(u64),
+    Testimony(u64, Option<Rc<Config>>),
+}
+
+impl Payload {
+    fn goes_out(&self) -> bool {
+        matches!(self, Self::Connect | Self::Request(_) | Self::Close | Self::Question(_))
+    }
+}
+
+impl Connection {
+    pub fn new(client: usize, node: usize, host: usize) -> Self {
+        let (stalled_until, last_arrival) = Default::default();
+        Self { client, node, host, stalled_until, last_arrival, accepted: false, decided: false }
+    }
+
+    pub fn message(&self, index: usize, payload: Payload) -> Message {
+        Message { client: self.client, host: self.host, connection: Some(index), payload }
+    }
+}
+
+impl World {
+    pub fn send(&mut self, connection: usize, payload: Payload) {
+        self.post(self.connections[connection].message(connection, payload));
+    }
+
+    pub fn post(&mut self, message: Message) {
+        let mut arrival = self.now + self.setup.latency - self.up_to(self.setup.latency / 2);
+        if let Some(connection) = message.connection {
+            let ways = &mut self.connections[connection].last_arrival;
+            let last = if message.payload.goes_out() { &mut ways.out } else { &mut ways.back };
+            arrival = arrival.max(*last);
+            *last = arrival;
+        }
+        self.after(arrival - self.now, Event::Message(message));
+    }
+
+    pub fn send_batch(&mut self, client: usize, batch: Batch) {
+        let connection = self.clients[client].links[batch.node].expect("the engine sends only on an open link");
+        let command = self.clients[client].store.encode("sha", &batch);
+        let (request, host) = (Rc::new((batch, command)), self.connections[connection].host);
+        self.send(connection, Payload::Request(Rc::clone(&request)));
+        if self.random.f64() < self.setup.noise {
+            let lasting = self.some_time();
+            match self.random.u8(..4) {
+                0 => {
+                    let until = self.thaw_after(lasting);
+                    let mut duplicate = Connection::new(client, request.0.node, host);
+                    (duplicate.accepted, duplicate.stalled_until.out) = (true, until);
+                    self.connections.push(duplicate);
+                    self.send(self.connections.len() - 1, Payload::Request(request));
+                    self.send(self.connections.len() - 1, Payload::Close);
+                }
+                1 => self.connections[connection].stalled_until.out = self.thaw_after(lasting),
+                2 => self.connections[connection].stalled_until.back = self.thaw_after(lasting),
+                _ => self.send(connection, Payload::Closed),
+            }
+        }
+    }
+
+    /// The servers' side of each chosen connection closes.
+    pub fn close_connections(&mut self, chosen: impl Fn(&Connection) -> bool) {
+        for index in 0..self.connections.len() {
+            if chosen(&self.connections[index]) && std::mem::take(&mut self.connections[index].accepted) {
+                self.send(index, Payload::Closed);
+            }
+        }
+    }
+
+    pub fn blocked_until(&self, message: &Message) -> Duration {
+        let client = &self.clients[message.client];
+        let cut = client.cut_until[message.host];
+        let stall = message.connection.map_or(Ways::default(), |index| self.connections[index].stalled_until);
+        let back = cut.back.max(stall.back).max(client.paused_until);
+        match &message.payload {
+            payload if payload.goes_out() => cut.out.max(stall.out).max(self.servers[message.host].frozen_until),
+            Payload::ConnectTimeout => client.paused_until,
+            Payload::Push(..) => back.max(client.pushes_held_until),
+            _ => back,
+        }
+    }
+
+    pub fn deliver(&mut self, message: Message) {
+        let Message { client, host, connection, payload } = message;
+        match (payload, connection) {
+            (Payload::Question(round), _) => {
+                let config = self.is_up(host).then(|| Rc::clone(&self.servers[host].config));
+                self.post(Message { client, host, connection, payload: Payload::Testimony(round, config) });
+            }
+            (Payload::Testimony(round, config), _) => self.on_testimony(client, round, config),
+            // The driver queues pushes apart from replies, so one can outlive its connection.
+            (Payload::Push(node, push), _) => {
+                note!(self, "client {client} hears from node {node}: {push:x?}");
+                self.with_engine(client, |engine, now| engine.on_push(node, &push, now));
+                self.poll_soon(client);
+            }
+            (payload, Some(connection)) if payload.goes_out() => self.reach_server(connection, payload),
+            (payload, Some(connection)) => self.reach_client(connection, payload),
+            (_, None) => unreachable!("only rounds go without a connection"),
+        }
+    }
+
+    fn reach_server(&mut self, index: usize, payload: Payload) {
+        let Connection { client, host, accepted, .. } = self.connections[index];
+        match payload {
+            Payload::Connect => {
+                self.connections[index].accepted = self.is_up(host) && self.servers[host].is_primary();
+                self.send(index, Payload::Connected(self.connections[index].accepted));
+            }
+            Payload::Request(request) if accepted => {
+                let (batch, command) = &*request;
+                let value = self.run_script(host, command, batch.visiting);
+                let reply = value.map(|value| Reply::decode(batch, &value).expect("the reply decodes"));
+                note!(self, "host {host} runs client {client}'s {}", describe(batch, &reply));
+                if let Err(Failure::Refused(error)) = &reply {
+                    let excused = error.to_string().contains("non local key");
+                    self.require(excused, Breach::Error, format_args!("a script failed: {error}"));
+                }
+                // Redis 7.0 sends a push to the caller before the reply, and later versions after it.
+                if self.random.bool() {
+                    self.publish(host);
+                }
+                self.send(index, Payload::Reply(request, reply));
+                self.publish(host);
+            }
+            _ => self.connections[index].accepted = false,
+        }
+    }
+
+    pub fn run_script(&mut self, host: usize, command: &Cmd, asking: bool) -> Result<Value, Failure> {
+        let open = self.connections.iter().filter(|connection| connection.accepted && connection.host == host);
+        let subscribed = open.map(|connection| Rc::clone(&self.clients[connection.client].channel)).collect();
+        let server = &mut self.servers[host];
+        server.script = Invocation { clock: server.clock_offset + self.now, asking, subscribed, published: Vec::new() };
+        self.scripts.run(server, command)
+    }
+
+    /// Sends what the last script published. Cluster delivers it on every node.
+    pub fn publish(&mut self, host: usize) {
+        for (channel, message) in std::mem::take(&mut self.servers[host].script.published) {
+            let push = Push::decode(message.as_bytes()).expect("the message decodes");
+            for index in 0..self.connections.len() {
+                let Connection { client, node, host: at, accepted, .. } = self.connections[index];
+                if accepted && (at == host || self.servers[host].cluster) && *self.clients[client].channel == channel {
+                    self.send(index, Payload::Push(node, push.clone()));
+                }
+            }
+        }
+    }
+
+    fn reach_client(&mut self, index: usize, payload: Payload) {
+        let Connection { client, node, .. } = self.connections[index];
+        let decided = std::mem::replace(&mut self.connections[index].decided, true);
+        if self.clients[client].links[node] != Some(index) || (decided && matches!(payload, Payload::ConnectTimeout)) {
+            return;
+        }
+        match &payload {
+            Payload::Reply(request, _) => note!(self, "client {client} has the reply to #{}", request.0.request),
+            Payload::Connected(true) => note!(self, "client {client} is connected to node {node}"),
+            _ => {}
+        }
+        self.with_engine(client, |engine, now| match payload {
+            Payload::Reply(request, reply) => engine.on_reply(&request.0, reply, now),
+            Payload::Connected(true) => engine.on_link_up(node, now),
+            Payload::Closed => engine.on_link_down(node, None, now),
+            _ => engine.on_link_down(node, Some(Error::unreachable("cannot connect")), now),
+        });
+        self.poll_soon(client);
+    }
+}
+
+fn describe(batch: &Batch, reply: &Result<Reply, Failure>) -> String {
+    let mut line = format!("#{}{}", batch.request, if batch.visiting { " (after ASK)" } else { "" });
+    for (index, op) in batch.ops.iter().enumerate() {
+        let answer = reply.as_ref().map(|reply| (&reply.answers[index].outcome, reply.answers[index].epoch));
+        line +=
+            &format!("\n{:15}{} {:x} {:?} {:?} -> {answer:?}", "", op.claim.name(), op.ticket, op.claim.mode, op.verb);
+    }
+    line
+}

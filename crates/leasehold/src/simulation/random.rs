@@ -1,0 +1,301 @@
+//! Seeded schedules. The seed picks the topology, the clocks, the workload and the faults.
+//!
+//! `LEASEHOLD_SCHEDULES` says how many to run, and `LEASEHOLD_SEED` the first.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::calls::{Call, Cue, NAMES, Phase, Plan};
+use super::checks::Breach;
+use super::deployment::{HOSTS, Lags, Migration};
+use super::faults::Fault;
+use super::network::Ways;
+use super::scripts::Scripts;
+use super::world::{CLIENTS, FOR_GOOD, Setup, World, ms};
+use crate::Mode;
+use crate::settings::{DEFAULT_GRACE, Shape};
+
+const SHAPES: [Shape; 8] = {
+    use Shape::{Cluster, Quorum, Sentinel, Single};
+    [Single, Sentinel, Cluster, Quorum(3), Sentinel, Cluster, Quorum(5), Cluster]
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Weather {
+    /// No fault: no guard is lost, and no key outlasts the last release.
+    Calm,
+    /// One outage that holders are promised to survive, under the default settings.
+    Outage,
+    Storm,
+}
+
+fn pick<T: Copy>(random: &mut fastrand::Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
+
+fn setup(seed: u64) -> (Setup, Weather) {
+    let mut random = fastrand::Rng::with_seed(!seed);
+    let weather = match random.u8(..10) {
+        0 => Weather::Calm,
+        1 | 2 => Weather::Outage,
+        _ => Weather::Storm,
+    };
+    let grace = if weather == Weather::Outage { DEFAULT_GRACE } else { ms(pick(&mut random, &[2000, 5000, 15_000])) };
+    let mut setup = Setup::new(SHAPES[seed as usize % SHAPES.len()], grace);
+    setup.rates = setup.rates.map(|_| pick(&mut random, &[0.99, 0.99, 1.0, 1.01]));
+    setup.latency = Duration::from_micros(pick(&mut random, &[20, 1000, 1000, 10_000]));
+    if random.bool() {
+        setup.skews = setup.skews.map(|_| grace.mul_f64(0.49 * pick(&mut random.fork(), &[0.0, 1.0, random.f64()])));
+    }
+    if weather != Weather::Outage && random.bool() {
+        setup.leases = setup.leases.map(|_| grace / pick(&mut random, &[1, 2, 3]));
+    }
+    (setup, weather)
+}
+
+impl World {
+    /// From about a round trip to two grace periods, with every scale between them.
+    pub fn some_time(&mut self) -> Duration {
+        let grace = self.setup.grace;
+        let longest = pick(&mut self.random, &[self.setup.latency * 6, grace / 20, grace / 3, grace, grace * 2]);
+        self.up_to(longest)
+    }
+
+    fn one_in(&mut self, chances: u8) -> bool {
+        self.random.u8(..chances) == 0
+    }
+
+    fn sometimes(&mut self, chances: u8) -> Option<Duration> {
+        self.one_in(chances).then(|| self.some_time())
+    }
+
+    fn some_plan(&mut self, names: usize, modes: &[Mode]) -> Plan {
+        let (client, name) = (self.random.usize(..CLIENTS), [0, 2, 1][self.random.usize(..names)]);
+        let (timed, short) = (self.some_time(), self.up_to(self.setup.grace / 10));
+        Plan {
+            wait: pick(&mut self.random, &[Duration::ZERO, timed, Duration::MAX, Duration::MAX]),
+            cancel: self.sometimes(5),
+            downgrade: self.sometimes(6),
+            hold: (!self.one_in(5)).then(|| self.some_time()),
+            linger: pick(
+                &mut self.random,
+                &[None, None, None, Some(Duration::ZERO), Some(Duration::ZERO), Some(short)],
+            ),
+            ..Plan::new(client, name, pick(&mut self.random, modes))
+        }
+    }
+
+    fn plan_workload(&mut self, names: usize, lasting: Duration) {
+        let [one, two] = [1, 2].map(|taken| Mode::Permits { taken, of: 3 });
+        let (writer, reader) = (Mode::Exclusive, Mode::Shared);
+        let mixes: [&[Mode]; 4] = [&[writer], &[writer, reader, reader], &[one, one, two], &[writer, reader, one, two]];
+        let modes = mixes[self.random.usize(..if self.setup.shape.copies() > 1 { 2 } else { 4 })];
+        for burst in 0..self.random.usize(2..6) {
+            let start = if burst == 0 { Duration::ZERO } else { self.up_to(lasting) };
+            let (first, turns) = (self.some_plan(names, modes), self.one_in(4));
+            for _ in 0..self.random.usize(1..5) {
+                let mut plan = self.some_plan(names, modes);
+                // Quick calls of one process, which pass the lock among themselves.
+                if turns {
+                    let hold = Some(self.up_to(self.setup.latency));
+                    plan = Plan { client: first.client, name: first.name, wait: Duration::MAX, hold, ..plan };
+                }
+                let delay = start + self.up_to(self.setup.latency * 4);
+                self.plan(delay, plan);
+            }
+        }
+    }
+
+    fn lags_up_to(&mut self, longest: Duration) -> Lags {
+        [(); HOSTS].map(|()| self.up_to(longest))
+    }
+
+    fn some_lags(&mut self) -> Lags {
+        let longest = self.some_time();
+        self.lags_up_to(longest).map(|lag| if self.one_in(5) { FOR_GOOD } else { lag })
+    }
+
+    /// Faults aim mostly at a client that holds or waits, and at the primary of its lock.
+    fn some_fault(&mut self) -> Fault {
+        let holding = self.random.bool();
+        let active = self.calls.iter().filter(|call| match call.phase {
+            Phase::Holding(_) => !call.lost,
+            phase => !holding && matches!(phase, Phase::Asking(_)),
+        });
+        let aim = self.random.choice(active.map(|call| (call.plan.client, call.plan.name)).collect::<Vec<_>>());
+        let (client, name) = aim.unwrap_or((self.random.usize(..CLIENTS), 0));
+        let (shape, slot) = (self.setup.shape, self.slot(name));
+        let shard = match shape {
+            Shape::Quorum(nodes) => self.random.usize(..nodes),
+            Shape::Cluster => self.config.shard_of(slot) ^ usize::from(self.one_in(4)),
+            _ => 0,
+        };
+        let host = self.config.primaries[shard];
+        let lasting = if self.one_in(4) { FOR_GOOD } else { self.some_time() };
+        let (out, back) = (Ways { out: lasting, back: ms(0) }, Ways { out: ms(0), back: lasting });
+        let ways = pick(&mut self.random, &[Ways::both(lasting), Ways::both(lasting), out, back]);
+        match self.random.u8(..if shape == Shape::Cluster { 30 } else { 24 }) {
+            0 | 1 => Fault::Cut(client, (0..HOSTS).collect(), ways),
+            2 | 3 => Fault::Cut(client, (0..HOSTS).filter(|&other| other != host).collect(), ways),
+            4 => Fault::Cut(client, (0..HOSTS).filter(|_| self.random.bool()).collect(), ways),
+            5 => Fault::Cut(client, vec![host], ways),
+            6 => Fault::Stall(client, ways),
+            7 => Fault::KillConnections(client),
+            8 => Fault::HoldPushes(client, lasting),
+            9 => Fault::Pause(client, lasting),
+            10 if self.random.bool() => Fault::Crash(client),
+            10 => Fault::Revoke(name),
+            11 => Fault::Freeze(if self.one_in(3) { self.random.usize(..HOSTS) } else { host }, lasting),
+            12 => Fault::Save(host),
+            13 => Fault::Flush(host),
+            14 => Fault::Evict(host, None),
+            15 => Fault::NewReplid(host),
+            24.. => {
+                let slot = if self.one_in(5) { 0 } else { slot };
+                Fault::Migrate(Migration { slot, pace: self.some_time() / 20, lags: self.some_lags() })
+            }
+            18 | 19 if shape.copies() == 1 => Fault::Replicate(shard),
+            20.. if shape.copies() == 1 => Fault::FailOver(shard, self.some_lags()),
+            _ => Fault::Restart { host, down: self.some_time() / 4, from_snapshot: self.random.bool() },
+        }
+    }
+
+    fn storm(&mut self, lasting: Duration) {
+        self.setup.noise = pick(&mut self.random, &[0.0, 0.0, 0.02, 0.1]);
+        let end = self.now + lasting;
+        while self.now < end && self.violation.is_none() {
+            // Half of the bursts come in the middle of a call's first exchange, or of a hand-off.
+            let gap = self.up_to(self.setup.grace * 3 / 2).min(end - self.now);
+            let phases = |world: &Self| Vec::from_iter(world.calls.iter().map(|call| call.phase));
+            let before = self.random.bool().then(|| phases(self));
+            let changed = |world: &Self, before: &Vec<Phase>| !world.calls.iter().map(|call| &call.phase).eq(before);
+            self.run_until(gap, |world| before.as_ref().is_some_and(|before| changed(world, before)));
+            for _ in 0..self.random.usize(1..5) {
+                let gap = self.up_to(self.setup.latency * 3);
+                self.run_for(gap);
+                let fault = self.some_fault();
+                self.inject(fault);
+            }
+            let gap = self.some_time() / 2;
+            self.run_for(gap);
+        }
+    }
+
+    fn outage(&mut self) {
+        let (shape, slot) = (self.setup.shape, self.slot(0));
+        let host = self.config.primary_of(slot);
+        let longest = self.setup.grace * 3 / 4 - ms(500);
+        let down = if self.random.bool() { longest } else { self.up_to(longest) };
+        for copy in 0..shape.copies() {
+            self.inject(if shape.copies() == 1 { Fault::Replicate(0) } else { Fault::Save(copy) });
+        }
+        self.inject(Fault::Save(host));
+        let gap = self.up_to(self.setup.grace / 2);
+        self.run_for(gap);
+        let from_snapshot = self.random.bool();
+        match (self.random.u8(..5), shape) {
+            (0, _) => self.inject(Fault::Flush(host)),
+            (1, _) => (0..shape.majority()).for_each(|host| self.inject(Fault::Restart { host, down, from_snapshot })),
+            (2, Shape::Cluster) => {
+                let (pace, lags) = (self.up_to(ms(100)), self.lags_up_to(ms(1000)));
+                self.inject(Fault::Migrate(Migration { slot, pace, lags }));
+            }
+            (_, Shape::Quorum(_)) => (0..shape.spare()).for_each(|host| self.inject(Fault::Freeze(host, FOR_GOOD))),
+            (kind, _) => {
+                let dead = Fault::Restart { host, down: FOR_GOOD, from_snapshot };
+                self.inject(if kind == 3 && shape != Shape::Single { Fault::Freeze(host, FOR_GOOD) } else { dead });
+                let spread = self.up_to(down.min(ms(1000)));
+                self.run_for(down - spread);
+                let lags = self.lags_up_to(spread);
+                self.inject(Fault::FailOver(0, lags));
+            }
+        }
+        self.run_for(self.setup.grace * 5 / 4);
+    }
+
+    fn play(&mut self, weather: Weather) {
+        let (grace, names) = (self.setup.grace, pick(&mut self.random, &[1, 1, 2, NAMES.len()]));
+        if !self.one_in(8) {
+            self.warm_up();
+        }
+        self.holders_must_survive = weather != Weather::Storm;
+        let lasting = if weather == Weather::Calm { grace } else { grace * 2 };
+        self.plan_workload(names, lasting);
+        match weather {
+            Weather::Calm => {
+                self.run_for(lasting + grace / 10);
+                self.draining = true;
+                (0..self.calls.len()).for_each(|call| self.cue(call, Some(Duration::ZERO), Cue::LetGo));
+                self.run_until(grace * 2, |world| world.calls.iter().all(|call| call.phase == Phase::Over));
+                self.run_for(grace / 10 + self.setup.latency * 10);
+                // The keys that list a parked shared holder last until its lease would have ended.
+                let parks = |call: &Call| call.mode != Mode::Exclusive && call.plan.linger > Some(Duration::ZERO);
+                if !self.calls.iter().any(parks) {
+                    self.require_only_markers(Breach::Ghost);
+                }
+            }
+            Weather::Outage => {
+                let gap = self.up_to(grace / 2);
+                self.run_for(gap);
+                self.outage();
+                self.run_until(lasting, |world| world.calls.iter().all(|call| call.phase != Phase::Planned));
+            }
+            Weather::Storm => self.storm(lasting + grace / 10),
+        }
+        self.finish();
+    }
+
+    /// Serves the grace period of first use, where there is one.
+    pub fn warm_up(&mut self) {
+        if self.setup.shape.fails_over() {
+            for name in [0, 2] {
+                let plan = Plan::new(CLIENTS - 1, name, Mode::Exclusive);
+                self.plan(Duration::ZERO, Plan { wait: Duration::ZERO, hold: Some(Duration::ZERO), ..plan });
+            }
+            self.run_for(self.setup.grace + ms(1000));
+        }
+    }
+}
+
+/// A panic, in the engine or in the model, is a violation too.
+pub fn schedule(scripts: &Rc<Scripts>, seed: u64, traced: bool) -> World {
+    let (setup, weather) = setup(seed);
+    let mut world = World::new(setup, scripts, seed, traced);
+    let ran = catch_unwind(AssertUnwindSafe(|| world.play(weather)));
+    world.require(ran.is_ok(), Breach::Error, "a panic");
+    world
+}
+
+fn variable(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+#[test]
+fn seeded_schedules_keep_every_promise() {
+    let (first, count) = (variable("LEASEHOLD_SEED").unwrap_or(0), variable("LEASEHOLD_SCHEDULES").unwrap_or(400));
+    let scripts = Scripts::new();
+    let (mut grants, mut losses, mut failed) = (0, 0, Vec::new());
+    for seed in first..first + count {
+        let world = schedule(&scripts, seed, false);
+        grants += world.calls.iter().filter(|call| call.grant.is_some()).count();
+        losses += world.calls.iter().filter(|call| call.lost).count();
+        if let Some(violation) = world.violation {
+            println!("seed {seed}, {:?}: {:?}: {}", world.setup.shape, violation.breach, violation.what);
+            failed.push(seed);
+        }
+    }
+    println!("{count} schedules: {grants} grants, {losses} guards lost, {} violations", failed.len());
+    if let Some(&seed) = failed.first() {
+        println!("{}", schedule(&scripts, seed, true).trace.unwrap_or_default());
+        panic!("a promise is broken; repeat it with LEASEHOLD_SEED={seed} LEASEHOLD_SCHEDULES=1");
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_schedule_every_time() {
+    let scripts = Scripts::new();
+    for seed in 0..SHAPES.len() as u64 {
+        assert!(schedule(&scripts, seed, true).trace == schedule(&scripts, seed, true).trace, "seed {seed}");
+    }
+}

@@ -1,0 +1,137 @@
+//! Each safety rule is needed: a scene that keeps every promise with the rule breaks one without it.
+
+use super::checks::Breach::{self, FalseTrust, Ghost, Loss, Overlap, Stall, Token};
+use super::scenes::{self, GRACE};
+use super::scripts::Scripts;
+use super::world::{CLIENTS, Setup, World, ms};
+use crate::engine::{Rule, TAKEN_OUT};
+use crate::settings::Shape::{self, Cluster, Quorum, Sentinel, Single};
+
+/// A rule, and how to take it out.
+#[derive(Clone, Copy, Debug)]
+enum Without {
+    Engine(Rule),
+    /// A piece of the batch script, and what to put in its place.
+    Lua(&'static str, &'static str),
+    Majority,
+}
+use Without::{Engine, Lua, Majority};
+
+fn on(shape: Shape) -> Setup {
+    Setup::new(shape, GRACE)
+}
+
+fn short_leases(shape: Shape) -> Setup {
+    Setup { leases: [GRACE / 5; CLIENTS], ..on(shape) }
+}
+
+fn first_clock_ahead(shape: Shape) -> Setup {
+    let mut setup = on(shape);
+    setup.skews[0] = GRACE / 2 - ms(1);
+    setup
+}
+
+/// The seed decides only such things as each message's latency, which no scene may depend on.
+fn expect(breach: Option<Breach>, without: Option<Without>, mut setup: Setup, scene: fn(&mut World)) {
+    let scripts = if let Some(Lua(text, new)) = without { Scripts::edited(text, new) } else { Scripts::new() };
+    TAKEN_OUT.set(if let Some(Engine(rule)) = without { Some(rule) } else { None });
+    setup.trusting = matches!(without, Some(Majority));
+    for seed in 0..3 {
+        let mut world = World::new(setup.clone(), &scripts, seed, true);
+        world.warm_up();
+        scene(&mut world);
+        world.run_for(ms(100));
+        world.finish();
+        let found = world.violation.map(|violation| violation.breach);
+        assert_eq!(found, breach, "without {without:?}:\n{}", world.trace.unwrap_or_default());
+    }
+}
+
+macro_rules! rules {
+    ($($test:ident: $scene:ident, $setup:expr, $without:expr => $breach:ident;)+) => {$(
+        #[test]
+        fn $test() {
+            expect(None, None, $setup, scenes::$scene);
+            expect(Some($breach), Some($without), $setup, scenes::$scene);
+        }
+    )+};
+}
+
+rules! {
+    trust_allows_for_drift: holder_is_cut_off, Setup { rates: [0.99; CLIENTS], ..on(Single) },
+        Engine(Rule::Drift) => Overlap;
+    trust_counts_from_the_send: grant_arrives_slowly, on(Single),
+        Engine(Rule::SendTime) => Overlap;
+    a_hand_off_names_its_request: hand_off_arrives_after_queueing_again, on(Single),
+        Engine(Rule::NamedRequest) => Overlap;
+    only_the_owner_releases: release_arrives_after_the_next_grant, on(Single),
+        Lua(" and sub(value, 1, ID_LENGTH) == ARGV[BODY + index] and ", " and ") => Overlap;
+    only_the_owner_finds_its_record: holder_is_cut_off, on(Single),
+        Lua("lock.sole.id == id and lock.sole or nil", "lock.sole") => Overlap;
+    a_late_request_is_refused: acquire_arrives_after_its_release, on(Single),
+        Lua("return 'late'", "") => Ghost;
+    a_late_request_is_refused_in_cluster: acquire_arrives_after_its_release, on(Cluster),
+        Lua("return 'late'", "") => Ghost;
+
+    a_new_epoch_waits_out_its_grace: restart_empty, on(Single),
+        Lua("closed_ms = grace_ms == 0 and 0 or", "closed_ms = 0 or") => Overlap;
+    a_new_replication_id_ends_the_epoch: marker_comes_back, on(Single),
+        Lua("alive = f[1] == replid", "alive = f[1]") => Overlap;
+    a_new_term_ends_the_epoch: slot_moves_away_and_back, on(Cluster),
+        Lua("not witnessed or f[2] == term", "true") => Overlap;
+    an_eviction_ends_the_epoch: eviction, on(Single),
+        Lua("not watch_evictions or f[3] == evicted", "true") => Overlap;
+    no_shortcut_after_an_eviction: eviction, on(Single),
+        Lua("or evicted ~= '0'", "") => Overlap;
+    no_shortcut_after_a_flush: flush, on(Single),
+        Lua("'flushall', ", "") => Overlap;
+    no_shortcut_after_a_promotion: failover_behind_one_address, on(Single),
+        Lua("find(info_field(info, 'master_replid2:'), '[^0]')", "false") => Overlap;
+    no_shortcut_under_witnesses: promoted_replica_restarts_while_witnesses_lag, on(Sentinel),
+        Lua("if witnessed or evicted", "if evicted") => Overlap;
+    the_shortcut_distrusts_a_second_of_uptime: restart_as_the_second_turns, on(Single),
+        Lua("'uptime_in_seconds:') - 1)", "'uptime_in_seconds:') - 0)") => Overlap;
+    a_nodes_marker_covers_only_the_slots_it_lists: slot_moves_after_a_flush, on(Cluster),
+        Lua("tonumber(first) <= slot and slot <= tonumber(last)", "true") => Overlap;
+    only_a_fresh_round_begins_an_epoch: client_with_an_old_term_keeps_asking, on(Cluster),
+        Lua("return 'stale'", "") => Stall;
+    an_unseen_grant_waits_out_the_grace_too: unseen_grant_comes_back, first_clock_ahead(Sentinel),
+        Lua("if own and closed_ms > 0 then", "if false then") => Overlap;
+
+    no_reclaim_once_the_epoch_is_open: reclaim_arrives_after_new_grants, on(Single),
+        Lua("(closed_ms == 0 and not quorum)", "false") => Ghost;
+    no_reclaim_within_an_epoch: key_is_deleted_by_hand, on(Quorum(3)),
+        Lua("(run.epoch == epoch or ", "(") => FalseTrust;
+    a_reclaim_displaces_an_older_epochs_record: released_holder_comes_back, on(Single),
+        Lua("if closed_ms > 0 and lock.used > 0 and", "if false and") => Loss;
+    a_reclaim_spares_this_epochs_records: two_holders_reclaim, on(Single),
+        Lua("and lock.epoch ~= epoch and lock.epoch ~= ANY_EPOCH", "") => Loss;
+    only_entries_of_the_keys_generation_hold_it: dead_readers_entry_outlives_its_key, on(Single),
+        Lua(" and entry.ref == lock.generation", "") => Overlap;
+
+    a_round_needs_a_majority: holder_stays_with_the_deposed_primary, on(Sentinel),
+        Majority => Overlap;
+    trust_ends_a_grace_period_after_the_last_round: holder_stays_with_the_deposed_primary, on(Sentinel),
+        Engine(Rule::WitnessCap) => Overlap;
+    a_grant_needs_a_fresh_round: waiter_stays_with_the_deposed_primary, short_leases(Sentinel),
+        Engine(Rule::FreshRound) => Overlap;
+    a_holder_moves_only_with_a_margin: holder_moves_at_the_last_moment, on(Sentinel),
+        Engine(Rule::MoveMargin) => Overlap;
+
+    tokens_pass_the_high_water_mark: readers_are_granted_together, on(Single),
+        Lua("max(now_us, last_token + 1)", "now_us") => Token;
+    a_quorums_token_is_written_back: majorities_differ, first_clock_ahead(Quorum(3)),
+        Engine(Rule::WriteBack) => Token;
+    a_commit_raises_the_high_water_mark: majorities_differ, first_clock_ahead(Quorum(3)),
+        Lua("  note_tokens(token, run.span)", "") => Token;
+    a_commit_needs_its_offer: offers_expire_before_their_commit, on(Quorum(3)),
+        Lua("not own or own.epoch ~= epoch or tonumber(own.token) > tonumber(token)", "false") => Token;
+}
+
+#[test]
+fn no_hand_off_by_a_deposed_primary_is_used() {
+    for shape in [Sentinel, Cluster] {
+        expect(None, None, on(shape), scenes::deposed_primary_hands_off_to_a_waiter_who_moves);
+        expect(None, None, short_leases(shape), scenes::deposed_primary_hands_off_and_is_promoted_again);
+    }
+}

@@ -1,0 +1,357 @@
+//! Schedules written out step by step. Each keeps every promise as long as all rules apply.
+//!
+//! Leases and the grace period are 10 s unless a scene's setup says otherwise, and all play on the first name.
+
+use std::time::Duration;
+
+use super::calls::{Cue, Phase, Plan};
+use super::checks::Breach;
+use super::deployment::{HOSTS, Lags, Migration};
+use super::faults::Fault;
+use super::network::Ways;
+use super::world::{FOR_GOOD, World, ms};
+use crate::Mode;
+
+pub const GRACE: Duration = ms(10_000);
+const MOMENT: Duration = ms(50);
+const AT_ONCE: Lags = [Duration::ZERO; HOSTS];
+const PERMIT: Mode = Mode::Permits { taken: 1, of: 2 };
+const KEY: &str = "lock:{b}1";
+
+impl World {
+    fn ask_for(&mut self, client: usize, mode: Mode) -> usize {
+        let call = self.plan(Duration::ZERO, Plan::new(client, 0, mode));
+        self.run_for(MOMENT);
+        call
+    }
+
+    fn wait(&mut self, client: usize) -> usize {
+        self.ask_for(client, Mode::Exclusive)
+    }
+
+    fn expect_grant(&mut self, call: usize, limit: Duration, otherwise: Breach) {
+        let granted = self.run_until(limit, |world| world.calls[call].grant.is_some());
+        self.require(granted, otherwise, format_args!("call {call} is not granted within {limit:?}"));
+    }
+
+    fn hold_as(&mut self, client: usize, mode: Mode) -> usize {
+        let call = self.plan(Duration::ZERO, Plan::new(client, 0, mode));
+        self.expect_grant(call, MOMENT, Breach::Stall);
+        call
+    }
+
+    fn hold(&mut self, client: usize) -> usize {
+        self.hold_as(client, Mode::Exclusive)
+    }
+
+    fn let_go(&mut self, call: usize) {
+        self.cue(call, Some(Duration::ZERO), Cue::LetGo);
+        self.run_for(MOMENT);
+    }
+
+    /// Leaves the client connected, with a fresh round.
+    fn hold_briefly(&mut self, client: usize) {
+        let call = self.hold(client);
+        self.let_go(call);
+    }
+
+    fn cut(&mut self, client: usize, hosts: &[usize], lasting: Duration) {
+        self.inject(Fault::Cut(client, hosts.to_vec(), Ways::both(lasting)));
+    }
+
+    fn isolate(&mut self, client: usize, lasting: Duration) {
+        self.cut(client, &[0, 1, 2, 3, 4], lasting);
+    }
+
+    fn restart_now(&mut self, host: usize, from_snapshot: bool) {
+        self.inject(Fault::Restart { host, down: Duration::ZERO, from_snapshot });
+    }
+
+    /// The old primary never hears of it.
+    fn depose(&mut self) {
+        let mut lags = AT_ONCE;
+        lags[self.config.primaries[0]] = FOR_GOOD;
+        self.inject(Fault::FailOver(0, lags));
+    }
+
+    fn move_slot(&mut self, slot: u16) {
+        self.inject(Fault::Migrate(Migration { slot, pace: ms(1), lags: AT_ONCE }));
+        self.run_for(MOMENT);
+    }
+
+    /// Client 0 holds and is cut off, Redis forgets it, and client 1 asks.
+    fn forget_holder(&mut self, forget: impl FnOnce(&mut Self)) {
+        self.hold(0);
+        self.isolate(0, FOR_GOOD);
+        forget(self);
+        let rival = self.wait(1);
+        self.expect_grant(rival, GRACE * 2, Breach::Stall);
+    }
+}
+
+pub fn holder_is_cut_off(world: &mut World) {
+    world.forget_holder(|_| {});
+}
+
+pub fn restart_empty(world: &mut World) {
+    world.forget_holder(|world| world.restart_now(0, false));
+}
+
+pub fn restart_as_the_second_turns(world: &mut World) {
+    world.run_for(ms(980));
+    world.forget_holder(|world| {
+        world.restart_now(0, false);
+        world.run_for(ms(20));
+    });
+}
+
+pub fn flush(world: &mut World) {
+    world.forget_holder(|world| world.inject(Fault::Flush(0)));
+}
+
+pub fn eviction(world: &mut World) {
+    world.forget_holder(|world| world.inject(Fault::Evict(0, Some(KEY.into()))));
+}
+
+pub fn failover_behind_one_address(world: &mut World) {
+    world.forget_holder(|world| world.inject(Fault::FailOver(0, AT_ONCE)));
+}
+
+pub fn marker_comes_back(world: &mut World) {
+    world.hold_briefly(2);
+    world.inject(Fault::Save(0));
+    world.forget_holder(|world| world.restart_now(0, true));
+}
+
+pub fn released_holder_comes_back(world: &mut World) {
+    let first = world.hold(0);
+    world.inject(Fault::Save(0));
+    world.let_go(first);
+    world.hold(1);
+    world.holders_must_survive = true;
+    world.restart_now(0, true);
+    world.run_for(GRACE * 2);
+}
+
+pub fn two_holders_reclaim(world: &mut World) {
+    world.hold_as(0, PERMIT);
+    world.hold_as(1, PERMIT);
+    world.holders_must_survive = true;
+    world.restart_now(0, false);
+    world.run_for(GRACE * 2);
+}
+
+pub fn grant_arrives_slowly(world: &mut World) {
+    world.hold_briefly(0);
+    world.inject(Fault::Stall(0, Ways { out: Duration::ZERO, back: ms(400) }));
+    let slow = world.wait(0);
+    world.expect_grant(slow, ms(500), Breach::Stall);
+    world.isolate(0, FOR_GOOD);
+    let rival = world.wait(1);
+    world.expect_grant(rival, GRACE, Breach::Stall);
+}
+
+pub fn hand_off_arrives_after_queueing_again(world: &mut World) {
+    let first = world.hold(0);
+    world.wait(1);
+    world.inject(Fault::HoldPushes(1, GRACE + ms(2000)));
+    world.isolate(1, GRACE + ms(1000));
+    world.let_go(first);
+    let third = world.wait(2);
+    world.expect_grant(third, GRACE, Breach::Stall);
+    world.run_for(GRACE / 2);
+}
+
+pub fn release_arrives_after_the_next_grant(world: &mut World) {
+    let first = world.hold(0);
+    world.isolate(0, GRACE + ms(500));
+    world.let_go(first);
+    world.run_for(GRACE);
+    world.hold(1);
+    world.run_for(ms(500));
+    world.wait(2);
+}
+
+pub fn key_is_deleted_by_hand(world: &mut World) {
+    let holder = world.hold(0);
+    // The first node of a quorum keeps its copy.
+    for host in world.setup.shape.spare()..world.setup.shape.copies() {
+        world.run_for(MOMENT);
+        world.servers[host].data.0.remove(KEY);
+    }
+    let told = world.run_until(GRACE / 4, |world| world.calls[holder].lost);
+    world.require(told, Breach::FalseTrust, "the holder is not told at its next renewal");
+}
+
+pub fn acquire_arrives_after_its_release(world: &mut World) {
+    world.hold_briefly(0);
+    world.inject(Fault::Stall(0, Ways::both(ms(3000))));
+    world.plan(Duration::ZERO, Plan { hold: Some(MOMENT), ..Plan::new(0, 0, Mode::Exclusive) });
+    world.run_for(ms(3100));
+    world.require_only_markers(Breach::Ghost);
+}
+
+pub fn reclaim_arrives_after_new_grants(world: &mut World) {
+    world.hold_as(0, PERMIT);
+    world.run_for(MOMENT);
+    world.inject(Fault::Cut(0, vec![0], Ways { out: GRACE + ms(1000), back: Duration::ZERO }));
+    world.inject(Fault::Flush(0));
+    let first = world.ask_for(1, PERMIT);
+    world.expect_grant(first, GRACE + MOMENT, Breach::Stall);
+    world.run_for(ms(1500));
+    let second = world.ask_for(2, PERMIT);
+    world.expect_grant(second, MOMENT, Breach::Ghost);
+    world.ask_for(3, PERMIT);
+}
+
+/// Two readers reclaim, and the entry of a third, which is dead, then expires beside theirs.
+pub fn dead_readers_entry_outlives_its_key(world: &mut World) {
+    let [first, ..] = [0, 1, 2].map(|client| world.hold_as(client, Mode::Shared));
+    world.inject(Fault::Crash(2));
+    world.inject(Fault::Evict(0, Some(KEY.into())));
+    world.run_for(GRACE * 3 / 2);
+    world.wait(3);
+    world.let_go(first);
+}
+
+pub fn readers_are_granted_together(world: &mut World) {
+    let writer = world.hold(0);
+    world.ask_for(1, Mode::Shared);
+    world.ask_for(2, Mode::Shared);
+    world.let_go(writer);
+}
+
+pub fn promoted_replica_restarts_while_witnesses_lag(world: &mut World) {
+    world.hold(0);
+    world.inject(Fault::FailOver(0, [FOR_GOOD, ms(0), GRACE * 2, GRACE * 2, GRACE * 2]));
+    world.restart_now(1, false);
+    world.run_for(GRACE * 2 - MOMENT);
+    world.isolate(0, FOR_GOOD);
+    world.run_for(MOMENT * 2);
+    let rival = world.wait(1);
+    world.expect_grant(rival, GRACE * 2, Breach::Stall);
+}
+
+/// One sentinel is with them, and never hears of the failover.
+pub fn holder_stays_with_the_deposed_primary(world: &mut World) {
+    world.hold(0);
+    world.cut(0, &[1, 3, 4], FOR_GOOD);
+    world.cut(1, &[0, 2], FOR_GOOD);
+    world.inject(Fault::FailOver(0, [FOR_GOOD, ms(0), FOR_GOOD, ms(0), ms(0)]));
+    let rival = world.wait(1);
+    world.expect_grant(rival, GRACE * 2, Breach::Stall);
+}
+
+/// Needs leases well below the grace period.
+pub fn waiter_stays_with_the_deposed_primary(world: &mut World) {
+    world.hold(0);
+    world.wait(1);
+    world.cut(1, &[1, 2, 3, 4], FOR_GOOD);
+    world.depose();
+    world.run_for(GRACE);
+}
+
+/// The waiter hears of it only once the holder, which moved on, is back on the old primary.
+pub fn deposed_primary_hands_off_and_is_promoted_again(world: &mut World) {
+    waiter_stays_with_the_deposed_primary(world);
+    world.inject(Fault::FailOver(0, AT_ONCE));
+    world.run_for(GRACE / 10);
+    world.cut(1, &[1, 2, 3, 4], Duration::ZERO);
+    world.run_for(GRACE * 2);
+}
+
+/// The holder's release reaches the old primary alone, and a rival has the lock on the new one by the time that the
+/// waiter meets it.
+pub fn deposed_primary_hands_off_to_a_waiter_who_moves(world: &mut World) {
+    let first = world.hold(0);
+    world.wait(1);
+    for client in [0, 1] {
+        world.cut(client, &[1, 2, 3, 4], GRACE * 3 / 2);
+    }
+    world.run_for(ms(600));
+    world.depose();
+    let rival = world.wait(2);
+    world.let_go(first);
+    world.expect_grant(rival, GRACE + MOMENT, Breach::Stall);
+    world.run_for(GRACE);
+}
+
+/// The waiter's round is still fresh when the holder's key expires on the old primary.
+pub fn holder_moves_at_the_last_moment(world: &mut World) {
+    world.hold(0);
+    world.cut(0, &[0], FOR_GOOD);
+    world.inject(Fault::Pause(0, GRACE - ms(250)));
+    world.run_for(GRACE - ms(350));
+    world.wait(1);
+    world.cut(1, &[1, 2, 3, 4], FOR_GOOD);
+    world.depose();
+    world.run_for(ms(1000));
+}
+
+/// The replica's clock is behind, so it still has a grant that its caller never saw.
+pub fn unseen_grant_comes_back(world: &mut World) {
+    world.hold_briefly(0);
+    world.inject(Fault::Cut(0, vec![0], Ways { out: Duration::ZERO, back: FOR_GOOD }));
+    world.wait(0);
+    world.inject(Fault::Replicate(0));
+    world.inject(Fault::Pause(0, GRACE + ms(1000)));
+    world.run_for(GRACE);
+    world.hold(1);
+    world.isolate(1, FOR_GOOD);
+    world.depose();
+    world.run_for(GRACE);
+}
+
+/// The target has the highest configuration epoch already, so the slot's arrival does not change its term.
+pub fn slot_moves_after_a_flush(world: &mut World) {
+    // With slot zero, the target keeps its marker in the same place when the other arrives.
+    world.move_slot(0);
+    world.inject(Fault::Flush(2));
+    world.warm_up();
+    world.forget_holder(|world| {
+        world.inject(Fault::Flush(0));
+        world.move_slot(world.slot(0));
+    });
+}
+
+pub fn slot_moves_away_and_back(world: &mut World) {
+    world.move_slot(world.slot(0));
+    let rival = world.wait(2);
+    world.expect_grant(rival, GRACE + MOMENT, Breach::Stall);
+    world.let_go(rival);
+    world.forget_holder(|world| {
+        world.inject(Fault::Flush(2));
+        world.move_slot(world.slot(0));
+    });
+}
+
+/// A slot's arrival raises the node's term, which a client without witnesses never hears of.
+pub fn client_with_an_old_term_keeps_asking(world: &mut World) {
+    let first = world.hold(0);
+    world.wait(1);
+    world.cut(1, &[1, 2, 3, 4], FOR_GOOD);
+    world.move_slot(world.slot(2));
+    world.run_for(ms(1000));
+    let rival = world.wait(2);
+    world.let_go(first);
+    world.expect_grant(rival, GRACE + ms(1000), Breach::Stall);
+}
+
+/// Needs the first node's clock to be ahead.
+pub fn majorities_differ(world: &mut World) {
+    world.cut(0, &[2], FOR_GOOD);
+    world.cut(1, &[0], FOR_GOOD);
+    world.hold_briefly(0);
+    world.hold(1);
+}
+
+pub fn offers_expire_before_their_commit(world: &mut World) {
+    world.hold_briefly(0);
+    let slow = world.plan(Duration::ZERO, Plan::new(0, 0, Mode::Exclusive));
+    world.run_until(MOMENT, |world| world.servers[0].data.0.contains_key(KEY));
+    assert!(matches!(world.calls[slow].phase, Phase::Asking(_)));
+    world.inject(Fault::Pause(0, GRACE + ms(1000)));
+    world.run_for(GRACE + MOMENT);
+    world.hold_briefly(1);
+    world.expect_grant(slow, GRACE, Breach::Stall);
+}
