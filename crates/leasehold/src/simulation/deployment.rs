@@ -28,7 +28,7 @@ pub struct Config {
     pub version: usize,
     /// By shard, or by copy in a quorum.
     pub primaries: Vec<usize>,
-    terms: Vec<u64>,
+    pub terms: Vec<u64>,
     /// The first slot of each range, and its shard.
     ranges: BTreeMap<u16, usize>,
     pub reigns: Vec<Reign<usize>>,

@@ -90,10 +90,11 @@ impl Keyspace {
     }
 
     fn set(&mut self, key: &str, arguments: &[&str], now_ms: i64) -> Result<Value, String> {
-        let (value, time, since) = match *arguments {
-            [_, "NX", ..] if self.0.contains_key(key) => return Ok(Value::Nil),
-            [value, "NX", "PX", time] | [value, "PX", time] => (value, integer(time)?, now_ms),
-            [value, "PXAT", time] => (value, integer(time)?, 0),
+        let (value, time, since, reply) = match *arguments {
+            [_, "NX", "GET", ..] if self.0.contains_key(key) => return Ok(self.text(key)),
+            [value, "NX", "GET", "PXAT", time] => (value, integer(time)?, 0, Value::Nil),
+            [value, "PXAT", time] => (value, integer(time)?, 0, Value::Okay),
+            [value, "PX", time] => (value, integer(time)?, now_ms, Value::Okay),
             _ => panic!("SET {arguments:?} is not modelled"),
         };
         if time <= 0 {
@@ -101,7 +102,7 @@ impl Keyspace {
         }
         self.0.insert(key.to_owned(), Entry { data: Data::Text(value.to_owned()), expires_ms: Some(since + time) });
         self.expire(now_ms);
-        Ok(Value::Okay)
+        Ok(reply)
     }
 }
 

@@ -65,7 +65,7 @@ rules! {
     a_hand_off_names_its_request: hand_off_arrives_after_queueing_again, on(Single),
         Engine(Rule::NamedRequest) => Overlap;
     only_the_owner_releases: release_arrives_after_the_next_grant, on(Single),
-        Lua(" and sub(value, 1, ID_LENGTH) == ARGV[BODY + index] and ", " and ") => Overlap;
+        Lua("and sub(value, 1, ID_LENGTH) == arguments[BODY + index]", "") => Overlap;
     only_the_owner_finds_its_record: holder_is_cut_off, on(Single),
         Lua("lock.sole.id == id and lock.sole or nil", "lock.sole") => Overlap;
     a_late_request_is_refused: acquire_arrives_after_its_release, on(Single),
@@ -91,21 +91,23 @@ rules! {
         Lua("if witnessed or evicted", "if evicted") => Overlap;
     the_shortcut_distrusts_a_second_of_uptime: restart_as_the_second_turns, on(Single),
         Lua("'uptime_in_seconds:') - 1)", "'uptime_in_seconds:') - 0)") => Overlap;
+    no_epoch_cuts_a_grace_period_short: replica_attaches_during_the_grace, on(Single),
+        Lua("now_ms < slot.began + grace_ms", "false") => Overlap;
     a_nodes_marker_covers_only_the_slots_it_lists: slot_moves_after_a_flush, on(Cluster),
-        Lua("tonumber(first) <= slot and slot <= tonumber(last)", "true") => Overlap;
+        Lua("tonumber(first) <= number and number <= tonumber(last)", "true") => Overlap;
     only_a_fresh_round_begins_an_epoch: client_with_an_old_term_keeps_asking, on(Cluster),
         Lua("return 'stale'", "") => Stall;
     an_unseen_grant_waits_out_the_grace_too: unseen_grant_comes_back, first_clock_ahead(Sentinel),
-        Lua("if own and closed_ms > 0 then", "if false then") => Overlap;
+        Lua("if own and slot.closed_ms > 0 then", "if false then") => Overlap;
 
     no_reclaim_once_the_epoch_is_open: reclaim_arrives_after_new_grants, on(Single),
-        Lua("(closed_ms == 0 and not quorum)", "false") => Ghost;
+        Lua("(slot.closed_ms == 0 and not quorum)", "false") => Ghost;
     no_reclaim_within_an_epoch: key_is_deleted_by_hand, on(Quorum(3)),
-        Lua("(run.epoch == epoch or ", "(") => FalseTrust;
+        Lua("(run.epoch == slot.epoch or ", "(") => FalseTrust;
     a_reclaim_displaces_an_older_epochs_record: released_holder_comes_back, on(Single),
-        Lua("if closed_ms > 0 and lock.used > 0 and", "if false and") => Loss;
+        Lua("if slot.closed_ms > 0 and lock.used > 0 and", "if false and") => Loss;
     a_reclaim_spares_this_epochs_records: two_holders_reclaim, on(Single),
-        Lua("and lock.epoch ~= epoch and lock.epoch ~= ANY_EPOCH", "") => Loss;
+        Lua("and lock.epoch ~= slot.epoch and lock.epoch ~= ANY_EPOCH", "") => Loss;
     only_entries_of_the_keys_generation_hold_it: dead_readers_entry_outlives_its_key, on(Single),
         Lua(" and entry.ref == lock.generation", "") => Overlap;
 
@@ -119,13 +121,13 @@ rules! {
         Engine(Rule::MoveMargin) => Overlap;
 
     tokens_pass_the_high_water_mark: readers_are_granted_together, on(Single),
-        Lua("max(now_us, last_token + 1)", "now_us") => Token;
+        Lua("max(now_us, slot.token + 1)", "now_us") => Token;
     a_quorums_token_is_written_back: majorities_differ, first_clock_ahead(Quorum(3)),
         Engine(Rule::WriteBack) => Token;
     a_commit_raises_the_high_water_mark: majorities_differ, first_clock_ahead(Quorum(3)),
-        Lua("  note_tokens(token, run.span)", "") => Token;
+        Lua("max(slot.token, token + run.span - 1)", "slot.token") => Token;
     a_commit_needs_its_offer: offers_expire_before_their_commit, on(Quorum(3)),
-        Lua("not own or own.epoch ~= epoch or tonumber(own.token) > tonumber(token)", "false") => Token;
+        Lua("not own or own.epoch ~= slot.epoch or tonumber(own.token) > tonumber(token)", "false") => Token;
 }
 
 #[test]

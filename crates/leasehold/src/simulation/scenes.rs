@@ -141,6 +141,18 @@ pub fn two_holders_reclaim(world: &mut World) {
     world.run_for(GRACE * 2);
 }
 
+/// Both holders reclaim. In the next epoch one displaces the other, which is cut off with most of its trust left.
+pub fn replica_attaches_during_the_grace(world: &mut World) {
+    world.hold_as(0, PERMIT);
+    world.hold_as(1, PERMIT);
+    world.restart_now(0, false);
+    world.run_for(GRACE * 3 / 4);
+    world.isolate(1, FOR_GOOD);
+    world.inject(Fault::NewReplid(0));
+    let rival = world.ask_for(2, PERMIT);
+    world.expect_grant(rival, GRACE * 2, Breach::Stall);
+}
+
 pub fn grant_arrives_slowly(world: &mut World) {
     world.hold_briefly(0);
     world.inject(Fault::Stall(0, Ways { out: Duration::ZERO, back: ms(400) }));

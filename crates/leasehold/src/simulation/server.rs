@@ -84,6 +84,7 @@ impl Server {
                 Value::Array(vec![bulk(clock.as_secs().to_string()), bulk(clock.subsec_micros().to_string())])
             }
             ("INFO", sections) => bulk(sections.iter().map(|section| self.info(section)).collect::<String>()),
+            ("CLUSTER", ["INFO"]) => bulk(format!("cluster_my_epoch:{}\r\n", self.config.terms[self.host / 2])),
             ("PUBLISH", &[channel, message]) => {
                 self.script.published.push((channel.to_owned(), message.to_owned()));
                 Value::Int(self.subscribers(channel))
