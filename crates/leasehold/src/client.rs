@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 
 use crate::driver::{Core, Shared};
+use crate::engine::{PATIENCE, SHORTEST_TIMEOUT};
 use crate::operator::grace_left;
 use crate::store::{Claim, Look};
 use crate::{Builder, Election, Error, Mode, MultiLock, Mutex, RwLock, Semaphore, telemetry};
@@ -42,8 +43,8 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`], [`Error::Unreachable`], [`Error::Unfit`], [`Error::Denied`] or [`Error::Evicting`]. It does
-    /// not retry, but once connected the client reconnects by itself.
+    /// [`Error::Invalid`], [`Error::Unreachable`], [`Error::Unfit`], [`Error::Denied`] or [`Error::Evicting`]. It fails
+    /// at once on a refusal and after a few seconds of silence. Once connected, the client reconnects by itself.
     pub async fn connect(address: impl AsRef<str>) -> Result<Self, Error> {
         Self::builder(address).connect().await
     }
@@ -102,7 +103,7 @@ impl Client {
     }
 
     /// Looks at each shard, which also starts its grace period if it needs one. Returns what is left of the longest.
-    pub(crate) async fn probe(&self) -> Result<Duration, Error> {
+    async fn probe(&self) -> Result<Duration, Error> {
         let shared = self.shared();
         let probe = async |slot| {
             let mut claim = self.claim("probe", Mode::Exclusive)?;
@@ -122,8 +123,21 @@ impl Client {
         }
     }
 
+    /// Silence gets a few tries, as one lost packet or a busy machine can cause it. A refusal fails at once.
+    async fn probe_patiently(&self) -> Result<Duration, Error> {
+        let began = Instant::now();
+        loop {
+            let attempt = Instant::now();
+            match self.probe().await {
+                Err(Error::Unreachable { .. })
+                    if attempt.elapsed() >= SHORTEST_TIMEOUT && began.elapsed() < PATIENCE => {}
+                probed => return probed,
+            }
+        }
+    }
+
     pub(crate) async fn until_ready(&self, wait_out_grace: bool) -> Result<(), Error> {
-        let mut left = match self.probe().await {
+        let mut left = match self.probe_patiently().await {
             // An operator must still be able to look at such a server.
             Err(Error::Evicting) if !wait_out_grace => return Ok(()),
             probed => probed?,
@@ -134,7 +148,7 @@ impl Client {
         while wait_out_grace && !left.is_zero() {
             // Looked at meanwhile, so that a server that keeps evicting is reported soon.
             tokio::time::sleep(left.min(Duration::from_secs(1))).await;
-            left = self.probe().await?;
+            left = self.probe_patiently().await?;
         }
         Ok(())
     }

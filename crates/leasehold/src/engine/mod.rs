@@ -22,6 +22,7 @@ use std::time::Duration;
 
 pub(crate) use callers::{CallerId, PATIENCE};
 use foldhash::HashMap;
+pub(crate) use nodes::SHORTEST_TIMEOUT;
 pub(crate) use replies::Failure;
 pub(crate) use rule::Rule;
 #[cfg(test)]

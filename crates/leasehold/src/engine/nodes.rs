@@ -12,6 +12,8 @@ use crate::Error;
 use crate::store::Site;
 use crate::time::Time;
 
+pub(crate) const SHORTEST_TIMEOUT: Duration = Duration::from_millis(500);
+
 #[derive(Default)]
 pub(super) struct Node {
     link: Link,
@@ -102,7 +104,7 @@ impl Engine {
 
     /// How long a node may be silent. A holder has time for several tries, and a slow network gets more each time.
     pub(super) fn timeout(&self, timeouts: u32) -> Duration {
-        (self.lease / 10).clamp(Duration::from_millis(500), Duration::from_secs(1)) * (1 << (timeouts / 2).min(3))
+        (self.lease / 10).clamp(SHORTEST_TIMEOUT, Duration::from_secs(1)) * (1 << (timeouts / 2).min(3))
     }
 
     /// The pause after `failures` in a row. It stays short beside the lease, so that an outage is hardly prolonged.

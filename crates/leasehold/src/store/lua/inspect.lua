@@ -78,7 +78,8 @@ local ACTIONS = { watch = watch, revoke = revoke, force = revoke }
 
 local function inspect(key, space, number)
   if is_misplaced(space) then
-    return 'moved'
+    -- One migrating slot must not keep a client from connecting.
+    return verb == 'probe' and { 0, grace_ms, 0, 0, 0, {}, {} } or 'moved'
   end
   local refusal = not (slot and slot.space == space) and enter(space, number, not ACTIONS[verb])
   if refusal then
