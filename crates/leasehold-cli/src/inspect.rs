@@ -25,11 +25,15 @@ pub async fn status(global: &Global, name: &str, format: Format) -> Result<Exit,
 }
 
 pub async fn list(global: &Global, glob: &str, format: Format) -> Result<Exit, Failure> {
-    let statuses = connect::client(global).await?.list(glob).await?;
+    let client = connect::client(global).await?;
+    let statuses = client.list(glob).await?;
     print(&if format.json {
         // One lock at a time: a tree of 100,000 objects would take many times the room of its text.
         let objects = statuses.iter().map(|lock| json::line(&json::status(lock)));
         format!("[{}]\n", objects.collect::<Vec<_>>().join(","))
+    } else if statuses.is_empty() {
+        // Just after a loss of data, no rows does not mean no holders. Any name tells of that.
+        holders(&[]) + &grace_notice(&[client.status("*").await?])
     } else {
         holders(&statuses)
     })?;
@@ -80,10 +84,12 @@ fn holders(statuses: &[Status]) -> String {
             table.push([name, "free", "-", "-", "-", "-", "-", &waiters, ""]);
         }
     }
-    match statuses.iter().filter_map(|status| status.grace_left).max() {
-        Some(left) => format!("{}\n{}\n", table.render(), text::grace(left)),
-        None => table.render(),
-    }
+    table.render() + &grace_notice(statuses)
+}
+
+fn grace_notice(statuses: &[Status]) -> String {
+    let longest = statuses.iter().filter_map(|status| status.grace_left).max();
+    longest.map_or_else(String::new, |left| format!("\n{}\n", text::grace(left)))
 }
 
 fn queue(status: &Status) -> String {

@@ -79,6 +79,7 @@ fn a_grace_period_is_shown_and_not_waited_for(topology: Topology) {
     let site = Site::with(Deployment::start(topology), "grace=1h");
     assert!(site.status("job")["grace_left_ms"].as_u64().unwrap() > 3_000_000);
     site.run(&["status", "job"]).exits(0).prints("grace period");
+    site.run(&["list"]).exits(0).prints("grace period");
     site.redis.run("lock:job", &["SET", "lock:job", "theirs"]);
     site.run(&["list"]).exits(0).prints("grace period");
     let watch = site.start(&["watch", "job"]);
