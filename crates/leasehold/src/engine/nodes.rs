@@ -62,6 +62,10 @@ impl Node {
         self.link == Link::Up
     }
 
+    pub fn is_connecting(&self) -> bool {
+        matches!(self.link, Link::Connecting { .. })
+    }
+
     pub fn note_reply(&mut self) {
         (self.failures, self.timeouts, self.trouble) = (0, 0, None);
     }

@@ -162,6 +162,13 @@ impl Engine {
             _ => {}
         }
         match self.tickets[id].stage {
+            // A revoked offer can never be committed, so its caller starts over with a new id.
+            Stage::Seeking(seeking) if answer.outcome == Outcome::Revoked => {
+                if let Some(caller) = self.tickets[id].caller {
+                    self.release(id, None, Duration::ZERO, now);
+                    self.issue_ticket(caller, seeking.yields, now);
+                }
+            }
             Stage::Seeking(_) => self.on_seeking_answer(id, batch, op, answer, stamp, evicting, now),
             Stage::Holding(holding) if holding.loss.is_none() => {
                 self.on_holding_answer(id, copy, op, answer, stamp, now)
@@ -227,7 +234,7 @@ impl Engine {
                 let asked = if let Mode::Permits { of, .. } = claim.mode { of } else { 0 };
                 failed(Error::PermitMismatch { name: claim.name().to_owned(), asked, in_use: permits })
             }
-            // An offer was displaced or revoked before it could be committed.
+            // An offer was displaced before it could be committed.
             _ => (Standing::Unknown, now + MIGRATION_POLL / 20),
         };
         let leg = &mut self.tickets[id].legs[copy];

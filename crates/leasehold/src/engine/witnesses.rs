@@ -117,10 +117,10 @@ impl Engine {
         self.want_round();
     }
 
-    /// Starts a round if one is wanted, or if requests are in flight and the last is half stale.
+    /// Starts a round if one is wanted, or if a node's answer is awaited and the last is half stale.
     pub(super) fn poll_round(&mut self, now: Time, actions: &mut Vec<Action>) -> Time {
         let witnesses = &self.witnesses;
-        let busy = || self.nodes.iter().any(|node| !node.in_flight.is_empty());
+        let busy = || self.nodes.iter().any(|node| !node.in_flight.is_empty() || node.is_connecting());
         let due = match self.freshness() {
             _ if witnesses.running_since.is_some() => Time::NEVER,
             _ if witnesses.wanted => Time::ZERO,

@@ -204,7 +204,7 @@ impl World {
             (_, Shape::Quorum(_)) => (0..shape.spare()).for_each(|host| self.inject(Fault::Freeze(host, FOR_GOOD))),
             (kind, _) => {
                 let dead = Fault::Restart { host, down: FOR_GOOD, from_snapshot };
-                self.inject(if kind == 3 && shape != Shape::Single { Fault::Freeze(host, FOR_GOOD) } else { dead });
+                self.inject(if kind == 3 { Fault::Freeze(host, FOR_GOOD) } else { dead });
                 let spread = self.up_to(down.min(ms(1000)));
                 self.run_for(down - spread);
                 let lags = self.lags_up_to(spread);

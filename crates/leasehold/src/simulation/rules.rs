@@ -95,8 +95,12 @@ rules! {
         Lua("now_ms < slot.began + grace_ms", "false") => Overlap;
     a_nodes_marker_covers_only_the_slots_it_lists: slot_moves_after_a_flush, on(Cluster),
         Lua("tonumber(first) <= number and number <= tonumber(last)", "true") => Overlap;
-    only_a_fresh_round_begins_an_epoch: client_with_an_old_term_keeps_asking, on(Cluster),
-        Lua("return 'stale'", "") => Stall;
+    a_node_checks_its_own_term: slot_returns_unnoticed_and_empty, on(Cluster),
+        Lua("own_term ~= term", "false") => Overlap;
+    a_node_checks_its_own_term_beside_a_live_marker: slot_returns_unnoticed_with_its_marker, on(Cluster),
+        Lua("own_term ~= term", "false") => Overlap;
+    only_a_fresh_round_begins_an_epoch: client_with_an_old_term_keeps_asking, on(Sentinel),
+        Lua("if witnessed and not fresh then", "if false then") => Stall;
     an_unseen_grant_waits_out_the_grace_too: unseen_grant_comes_back, first_clock_ahead(Sentinel),
         Lua("if own and slot.closed_ms > 0 then", "if false then") => Overlap;
 
@@ -135,5 +139,18 @@ fn no_hand_off_by_a_deposed_primary_is_used() {
     for shape in [Sentinel, Cluster] {
         expect(None, None, on(shape), scenes::deposed_primary_hands_off_to_a_waiter_who_moves);
         expect(None, None, short_leases(shape), scenes::deposed_primary_hands_off_and_is_promoted_again);
+    }
+}
+
+#[test]
+fn a_waiter_whose_offers_are_revoked_starts_over() {
+    expect(None, None, on(Quorum(3)), scenes::offers_are_revoked);
+}
+
+#[test]
+fn a_holder_survives_the_failover_of_a_silent_primary() {
+    expect(None, None, Setup::new(Single, ms(15_000)), scenes::primary_falls_silent);
+    for (shape, lease) in [(Sentinel, 15_000), (Sentinel, 30_000), (Cluster, 15_000), (Cluster, 30_000)] {
+        expect(None, None, Setup::new(shape, ms(lease)), scenes::primary_falls_silent);
     }
 }

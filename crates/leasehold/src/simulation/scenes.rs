@@ -337,12 +337,53 @@ pub fn slot_moves_away_and_back(world: &mut World) {
     });
 }
 
-/// A slot's arrival raises the node's term, which a client without witnesses never hears of.
+/// Most witnesses never hear that the slot was away, where it lost its keys or only the lock's.
+fn slot_returns_unnoticed(world: &mut World, loss: Fault) {
+    let lags = [ms(0), FOR_GOOD, ms(0), FOR_GOOD, FOR_GOOD];
+    let migration = Migration { slot: world.slot(0), pace: ms(1), lags };
+    world.hold(0);
+    world.isolate(0, FOR_GOOD);
+    for fault in [Fault::Migrate(migration), loss, Fault::Migrate(migration)] {
+        world.inject(fault);
+        world.run_for(MOMENT);
+    }
+    world.wait(1);
+}
+
+pub fn slot_returns_unnoticed_and_empty(world: &mut World) {
+    slot_returns_unnoticed(world, Fault::Flush(2));
+}
+
+pub fn slot_returns_unnoticed_with_its_marker(world: &mut World) {
+    slot_returns_unnoticed(world, Fault::Evict(2, Some(KEY.into())));
+}
+
+pub fn offers_are_revoked(world: &mut World) {
+    let call = world.plan(Duration::ZERO, Plan::new(0, 0, Mode::Exclusive));
+    world.run_until(MOMENT, |world| world.servers[..3].iter().filter(|at| at.data.0.contains_key(KEY)).count() > 1);
+    world.inject(Fault::Revoke(0));
+    world.expect_grant(call, MOMENT, Breach::Stall);
+}
+
+/// The longest outage that a holder is promised to survive, of a primary that refuses nothing and answers nothing.
+pub fn primary_falls_silent(world: &mut World) {
+    world.hold(0);
+    world.holders_must_survive = true;
+    let lease = world.setup.leases[0];
+    world.run_for(lease / 5 - lease / 100);
+    world.inject(Fault::Freeze(0, FOR_GOOD));
+    world.run_for(lease * 3 / 4 - ms(500));
+    world.inject(Fault::FailOver(0, AT_ONCE));
+    world.run_for(GRACE);
+}
+
+/// Failing over and back raises the node's term, which a client without witnesses never hears of.
 pub fn client_with_an_old_term_keeps_asking(world: &mut World) {
     let first = world.hold(0);
     world.wait(1);
     world.cut(1, &[1, 2, 3, 4], FOR_GOOD);
-    world.move_slot(world.slot(2));
+    world.depose();
+    world.depose();
     world.run_for(ms(1000));
     let rival = world.wait(2);
     world.let_go(first);

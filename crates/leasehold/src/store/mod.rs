@@ -31,7 +31,7 @@ pub(crate) const FENCE_SCRIPT: &str = include_str!("lua/fence.lua");
 /// The least ACL rule under which everything works, less the pattern for the lock keys.
 pub(crate) const ACL_RULE: &str = "~leasehold:* &leasehold:* +info +time +script|load +evalsha +eval +subscribe \
     +publish +pubsub|numsub +get +mget +set +del +exists +pttl +pexpire +pexpireat +pexpiretime +hget +hmget +hset \
-    +hdel +hrandfield +zadd +zrem +zscore +zrange +zremrangebyscore +scan +select +asking +cluster|nodes";
+    +hdel +hrandfield +zadd +zrem +zscore +zrange +zremrangebyscore +scan +select +asking +cluster|nodes +cluster|info";
 
 /// What the witnesses last said of the node that a call goes to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -16,6 +16,7 @@ end
 local info = watch_evictions and call('INFO', 'replication', 'stats') or call('INFO', 'replication')
 local replid = info_field(info, 'master_replid:')
 local evicted = watch_evictions and info_field(info, 'evicted_keys:') or '0'
+local own_term
 
 -- The slot being worked on (the whole server outside Cluster): its marker's fields, and
 --   space       what its keys begin with
@@ -110,6 +111,13 @@ local function enter(space, number, only_looking)
   slot = read_marker(space .. 'epoch:' .. prefix, client)
   if request ~= '0' and slot.extra and tonumber(match(slot.extra, '%d+')) >= tonumber(request) then
     return 'late'
+  end
+  -- Witnesses that lag cannot show that a slot has been away and has come back. The node's own term does.
+  if cluster and witnessed then
+    own_term = own_term or info_field(call('CLUSTER', 'INFO'), 'cluster_my_epoch:')
+    if own_term ~= term then
+      return 'stale'
+    end
   end
   if not slot.alive then
     if witnessed and not fresh then
