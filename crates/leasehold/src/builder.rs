@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::{FutureExt, TryFutureExt};
 
 use crate::driver::{Core, Driver, Shared};
-use crate::settings::{DEFAULT_GRACE, DEFAULT_LEASE, DEFAULT_PREFIX, Settings};
+use crate::settings::{DEFAULT_GRACE, DEFAULT_LEASE, DEFAULT_PREFIX, Settings, check_texts};
 use crate::topology::{Address, Connector, CredentialsCallback};
 use crate::{Client, Credentials, Error, blocking};
 
@@ -146,8 +146,10 @@ impl Builder {
 
     /// A client that has done no I/O yet, and the driver that it needs.
     pub(crate) fn assemble(&self) -> Result<(Client, Driver), Error> {
-        let address = self.address.clone()?;
+        let address = self.address.as_ref().map_err(Error::clone)?;
         let options = &address.options;
+        // Before they are copied.
+        check_texts(options.prefix.as_deref().unwrap_or_default(), options.label.as_deref().unwrap_or_default())?;
         let grace = options.grace.unwrap_or(Some(DEFAULT_GRACE));
         let settings = Settings {
             shape: address.shape,
@@ -160,7 +162,7 @@ impl Builder {
         settings.check()?;
         let id =
             getrandom::u64().map_err(|error| Error::unfit(format!("the system gives no random numbers: {error}")))?;
-        let shared = Arc::new(Shared::new(settings, Connector::new(address, self.callback.clone())?, id));
+        let shared = Arc::new(Shared::new(settings, Connector::new(address.clone(), self.callback.clone())?, id));
         let driver = Driver::new(Arc::clone(&shared));
         Ok((Client { core: Arc::new(Core { shared, thread: Default::default() }) }, driver))
     }

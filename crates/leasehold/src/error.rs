@@ -135,9 +135,10 @@ impl Error {
 
     /// One error for the nodes that stood in the way, or for silence if none said why.
     pub(crate) fn of_nodes(errors: &[&Self]) -> Self {
+        let is_wrong = |error: &&Self| error.is_lasting() || matches!(error, Self::Unfit { .. });
         match errors {
             [] => Self::unreachable("Redis did not answer in time; check that it is running and can be reached"),
-            [first, rest @ ..] if rest.is_empty() || errors.iter().all(|error| error.is_lasting()) => (*first).clone(),
+            [first, rest @ ..] if rest.is_empty() || errors.iter().all(is_wrong) => (*first).clone(),
             _ => {
                 let reasons: Vec<String> = errors.iter().map(ToString::to_string).collect();
                 Self::unreachable(format!("no majority of the servers can serve: {}", reasons.join("; ")))

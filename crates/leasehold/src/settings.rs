@@ -56,10 +56,6 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub fn check(&self) -> Result<(), Error> {
-        if self.prefix.len() > LONGEST_PREFIX {
-            return Err(Error::invalid(format!("the prefix is longer than {LONGEST_PREFIX} bytes; shorten it")));
-        }
-        check_label("a label", &self.label)?;
         if let Some(grace) = self.grace {
             check_range("grace period", grace)?;
         }
@@ -79,6 +75,13 @@ impl Settings {
             _ => Ok(()),
         }
     }
+}
+
+pub(crate) fn check_texts(prefix: &str, label: &str) -> Result<(), Error> {
+    if prefix.len() > LONGEST_PREFIX {
+        return Err(Error::invalid(format!("the prefix is longer than {LONGEST_PREFIX} bytes; shorten it")));
+    }
+    check_label("a label", label)
 }
 
 fn check_range(what: &str, duration: Duration) -> Result<(), Error> {

@@ -69,8 +69,8 @@ impl Shared {
     ) -> Result<T, Error> {
         let deadline = Instant::now() + PATIENCE;
         loop {
-            let (node, mut link, site) = self.reach(copy, slot).await?;
-            let refusal = match timeout(PATIENCE, link.send(command(&site), false)).await {
+            let (node, link, site) = self.reach(copy, slot).await?;
+            let refusal = match timeout(PATIENCE, link.call(|| command(&site))).await {
                 Ok(Ok(value)) => match read(value)? {
                     Some(answer) => return Ok(answer),
                     None => Refusal::Misplaced,

@@ -166,8 +166,8 @@ impl Driver {
                 let pushes = self.push_sender.clone();
                 let on_push = move |push| drop(pushes.send(Event::Pushed(node, push)));
                 self.start(node, async move {
-                    let channel = shared.store.channel();
-                    Event::Connected(node, Link::open(&shared.connector, &endpoint, &channel, timeout, on_push).await)
+                    let opened = Link::open(&shared.connector, &endpoint, &shared.store, timeout, on_push).await;
+                    Event::Connected(node, opened)
                 });
             }
             Action::Disconnect(node) => {

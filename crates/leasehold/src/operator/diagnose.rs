@@ -230,6 +230,7 @@ impl Client {
             Some((timeout, outage)) => {
                 format!("{setting} is {}, so a failover may take {}", in_millis(timeout), in_millis(outage))
             }
+            None if shared.settings.shape == Shape::Cluster => format!("{setting} cannot be read without +config|get"),
             None => format!("{setting} cannot be read"),
         };
         let fix =

@@ -34,11 +34,15 @@ pub struct Watch {
 impl Client {
     /// Follows who holds `name`. It does no I/O until [`Watch::next`] is called.
     pub fn watch(&self, name: impl AsRef<str>) -> Watch {
+        self.watch_claim(self.claim(name.as_ref(), Mode::Exclusive))
+    }
+
+    pub(crate) fn watch_claim(&self, claim: Result<Claim, Error>) -> Watch {
         // No ticket has an id this low.
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         Watch {
             client: self.clone(),
-            claim: self.claim(name.as_ref(), Mode::Exclusive),
+            claim,
             id: LAST_ID.fetch_add(1, Ordering::Relaxed) % (1 << 32),
             changes: self.shared().changes.subscribe(),
             look_at: Instant::now(),

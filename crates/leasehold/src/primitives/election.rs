@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Deref;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -32,7 +33,6 @@ use crate::{Client, Error, Guard, Mode, Status, Token};
 #[derive(Clone, Debug)]
 pub struct Election {
     request: Request,
-    name: String,
 }
 
 /// Who leads. By the time that it is read, someone else may.
@@ -54,12 +54,12 @@ impl Leader {
 
 impl Election {
     pub(crate) fn new(client: &Client, name: &str) -> Self {
-        Self { request: Request::new(client, client.claim(name, Mode::Exclusive)), name: name.to_owned() }
+        Self { request: Request::new(client, client.claim(name, Mode::Exclusive)) }
     }
 
     /// The same election, with another lease than the client's.
     pub fn with_lease(self, lease: Duration) -> Self {
-        Self { request: self.request.with_lease(lease), ..self }
+        Self { request: self.request.with_lease(lease) }
     }
 
     /// Waits to become the leader. Others then see `value`, of up to 4 KiB, such as this machine's address.
@@ -71,12 +71,13 @@ impl Election {
 
     /// The present leader, if there is one.
     pub async fn leader(&self) -> Result<Option<Leader>, Error> {
-        self.request.client.status(&self.name).await.map(Leader::of)
+        let claim = self.request.claim.as_ref().map_err(Error::clone)?;
+        self.request.client.status(claim.name()).await.map(Leader::of)
     }
 
     /// The present leader and then each change, through outages and failovers.
     pub fn observe(&self) -> Observer {
-        let start = (self.request.client.watch(&self.name), None);
+        let start = (self.request.client.watch_claim(self.request.claim.clone().map(Arc::unwrap_or_clone)), None);
         let changes = stream::unfold(Some(start), async |state| {
             let (mut watch, last) = state?;
             loop {

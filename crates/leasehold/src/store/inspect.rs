@@ -7,14 +7,9 @@ use redis::{Cmd, Value};
 use super::reply::{duration, number, text};
 use super::{Claim, INSPECT_SCRIPT, Record, Site, Store, millis};
 
-/// Each command that the scripts run, and the kind of key that they run it on.
-const COMMANDS: &str = "EVALSHA 0 PUBSUB NUMSUB PUBLISH channel HSET marker HDEL marker HRANDFIELD marker \
-    MGET queue SET queue DEL queue EXISTS queue PEXPIRE queue PEXPIREAT queue PEXPIRETIME queue HGET queue \
-    ZADD queue ZREM queue ZSCORE queue";
-
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Look<'a> {
-    /// Reads, and checks the user's permissions.
+    /// Reads the epoch alone, and no lock's key.
     Probe,
     Read,
     /// Reads, and asks to hear of changes for `lasting`.
@@ -51,7 +46,7 @@ impl Store {
         command.arg(INSPECT_SCRIPT).arg(0);
         self.write_header(&mut command, site, 0, false, false);
         match look {
-            Look::Probe => command.arg("probe").arg(COMMANDS),
+            Look::Probe => command.arg("probe").arg(""),
             Look::Read => command.arg("read").arg(""),
             Look::Watch { watcher, lasting } => {
                 command.arg("watch").arg([&self.id(watcher), format!(" {}", millis(lasting)).as_bytes()].concat())

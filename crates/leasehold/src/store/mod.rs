@@ -3,6 +3,7 @@
 mod batch;
 mod inspect;
 mod keys;
+mod permissions;
 mod record;
 mod reply;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 pub(crate) use batch::{Batch, Op, Verb};
 pub(crate) use inspect::{Inspection, Look, Sight};
 pub(crate) use keys::{Claim, RESERVED_PREFIX, SLOTS, slot_of, tag_of};
+pub(crate) use permissions::ACL_RULE;
 pub(crate) use record::Record;
 use redis::Cmd;
 pub(crate) use reply::{Answer, Outcome, Push, Reply};
@@ -27,11 +29,6 @@ macro_rules! script {
 pub(crate) const BATCH_SCRIPT: &str = script!("call", "epoch", "batch", "holders", "queue", "operations", "leftovers");
 pub(crate) const INSPECT_SCRIPT: &str = script!("call", "epoch", "holders", "queue", "inspect");
 pub(crate) const FENCE_SCRIPT: &str = include_str!("lua/fence.lua");
-
-/// The least ACL rule under which everything works, less the pattern for the lock keys.
-pub(crate) const ACL_RULE: &str = "~leasehold:* &leasehold:* +info +time +script|load +evalsha +eval +subscribe \
-    +publish +pubsub|numsub +get +mget +set +del +exists +pttl +pexpire +pexpireat +pexpiretime +hget +hmget +hset \
-    +hdel +hrandfield +zadd +zrem +zscore +zrange +zremrangebyscore +scan +select +asking +cluster|nodes +cluster|info";
 
 /// What the witnesses last said of the node that a call goes to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

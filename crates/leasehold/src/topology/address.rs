@@ -133,9 +133,9 @@ impl Address {
     }
 
     fn read_socket(&mut self, hosts: &[&str], path: &str) -> Result<(), Error> {
-        if hosts != [""] || path.len() < 2 {
+        if hosts != [""] || path.len() < 2 || (path.contains(':') && path.contains('@')) {
             return Err(Error::invalid(
-                "a socket's address has three slashes and a path, as redis+unix:///run/redis.sock",
+                "a socket's address is redis+unix:///run/redis.sock, or redis+unix://user:password@/run/redis.sock",
             ));
         }
         self.endpoints.push(Endpoint::Unix(decode(path)?.into()));
@@ -154,6 +154,8 @@ impl Address {
             let url = Url::parse(&format!("redis://{text}")).map_err(|_| bad())?;
             let host = match url.host().ok_or_else(bad)? {
                 Host::Ipv6(host) => host.to_string(),
+                // Some clients take their options, the password among them, in the list of hosts.
+                Host::Domain(host) if host.contains('=') => return Err(bad()),
                 host => host.to_string().to_ascii_lowercase(),
             };
             let port = url.port().unwrap_or(if self.shape == Shape::Sentinel { 26379 } else { 6379 });
@@ -176,6 +178,9 @@ impl Address {
     }
 
     fn read_path(&mut self, path: &str) -> Result<(), Error> {
+        if path.contains(['&', '=']) {
+            return Err(Error::invalid("the address's path has a '&' or a '='; begin the options with a '?'"));
+        }
         let mut segments = path.split('/').filter(|segment| !segment.is_empty());
         if self.shape == Shape::Sentinel {
             let missing = "the address names no service; write it as redis+sentinel://h1:26379,h2:26379/mymaster";

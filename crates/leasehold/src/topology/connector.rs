@@ -14,6 +14,7 @@ use tokio::net::{TcpStream, UnixStream};
 use super::errors::{cannot_reach, handshake_error, silent};
 use super::{Address, Endpoint, Pump, refusal};
 use crate::Error;
+use crate::settings::Shape;
 
 /// A Redis user and password. `Debug` hides both, as a mistyped address can put one in the other's place.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -58,6 +59,12 @@ impl Connector {
     pub fn new(address: Address, callback: Option<CredentialsCallback>) -> Result<Self, Error> {
         if !address.tls && address.options.certificates != Default::default() {
             return Err(Error::invalid("certificate files are given, but TLS is off; begin the address with rediss"));
+        }
+        if address.shape != Shape::Sentinel && address.options.sentinel_credentials != Credentials::default() {
+            return Err(Error::invalid(
+                "sentinel_username and sentinel_password are for redis+sentinel://; a server's own credentials go \
+                 before its host, as user:password@host",
+            ));
         }
         if address.tls && cfg!(not(feature = "tls")) {
             return Err(Error::invalid("this build has no TLS; turn on the `tls` feature of the leasehold crate"));

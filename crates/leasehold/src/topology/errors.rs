@@ -41,12 +41,7 @@ pub(crate) fn refusal(endpoint: &Endpoint, error: &RedisError) -> Refusal {
     let denied = code == "NOPERM"
         || ["ACL failure", "The user executing the script", "NOPERM"].iter().any(|text| detail.contains(text));
     match code {
-        _ if denied => Refusal::Request(Error::Denied {
-            message: format!(
-                "{endpoint} denied a permission ({detail}); give the user the lock keys, as ~lock:*, and this rule: \
-                 {ACL_RULE}"
-            ),
-        }),
+        _ if denied => Refusal::Request(denial(endpoint, detail)),
         // Locks are kept regardless of memory, so only a fenced write meets this.
         "OOM" => Refusal::Request(Error::unreachable(format!(
             "{endpoint} is out of memory; free some, or raise `maxmemory`"
@@ -66,10 +61,17 @@ pub(crate) fn refusal(endpoint: &Endpoint, error: &RedisError) -> Refusal {
     }
 }
 
+fn denial(endpoint: &Endpoint, detail: &str) -> Error {
+    let fix = format!("give the user the lock keys, as ~lock:*, and this rule: {ACL_RULE}");
+    Error::Denied { message: format!("{endpoint} denied a permission ({detail}); {fix}") }
+}
+
 pub(super) fn handshake_error(endpoint: &Endpoint, role: Role, tls: bool, error: &RedisError) -> Error {
     let detail = error.detail().unwrap_or_default();
+    let selecting = error.to_string().contains("refused to switch database");
     // This reply quotes the arguments of HELLO, the password among them.
-    if error.kind() == ErrorKind::RESP3NotSupported || error.code() == Some("NOPROTO") || detail.contains("HELLO'") {
+    let unknown = !selecting && detail.to_ascii_lowercase().starts_with("unknown command");
+    if error.kind() == ErrorKind::RESP3NotSupported || error.code() == Some("NOPROTO") || unknown {
         return too_old(endpoint, "older than 6.0, or a proxy without RESP3");
     }
     if error.kind() == ErrorKind::AuthenticationFailed || matches!(error.code(), Some("WRONGPASS" | "NOAUTH")) {
@@ -79,14 +81,19 @@ pub(super) fn handshake_error(endpoint: &Endpoint, role: Role, tls: bool, error:
         };
         return Error::Denied { message: format!("{endpoint} refused the credentials, or needs some; {fix}") };
     }
-    if error.to_string().contains("refused to switch database") {
+    if selecting {
+        // The crate has dropped the error's code.
+        if detail.contains("no permissions") {
+            return denial(endpoint, detail);
+        }
         return Error::unfit(format!(
-            "{endpoint} refused the database number ({detail}); use one that it has and that the user may +select, \
-             or redis+cluster:// or redis+sentinel:// if that is what it is"
+            "{endpoint} refused the database number ({detail}); use one that it has, or redis+cluster:// or \
+             redis+sentinel:// if that is what it is"
         ));
     }
-    if error.code().is_some() && !detail.contains("AUTH") {
-        return refusal(endpoint, error).into_error();
+    // Too many clients, say, or protected mode.
+    if let Some(code) = error.code().filter(|_| !detail.to_ascii_lowercase().contains("auth")) {
+        return Error::unreachable(format!("{endpoint} turned the connection away: {code} {detail}"));
     }
     let (reason, fix) = match (error.is_io_error(), tls) {
         (true, true) => (error.to_string(), "if it asks for a client certificate, give cert_file and key_file"),
@@ -109,5 +116,7 @@ pub(super) fn cannot_reach(endpoint: &Endpoint, error: &io::Error) -> Error {
 }
 
 pub(super) fn silent(endpoint: &Endpoint) -> Error {
-    Error::unreachable(format!("{endpoint} did not answer in time; check the network, and whether it expects TLS"))
+    Error::unreachable(format!(
+        "{endpoint} did not answer in time; check the network, and use rediss only if the port speaks TLS"
+    ))
 }

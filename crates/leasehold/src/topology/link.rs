@@ -4,16 +4,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, join3};
+use futures_util::future::{BoxFuture, join4};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, PushInfo, PushKind, RedisError, Value};
+use tokio::sync::Semaphore;
 
 use super::connector::{pumping, within};
 use super::errors::too_old;
 use super::{Connector, Endpoint, Refusal, Role, refusal};
 use crate::Error;
 use crate::settings::Shape;
-use crate::store::{BATCH_SCRIPT, Push};
+use crate::store::{BATCH_SCRIPT, Push, Store};
+
+/// How many calls from outside the engine may await their replies.
+const MOST_CALLS: usize = 64;
 
 /// Moves a connection's bytes.
 pub(crate) type Pump = BoxFuture<'static, ()>;
@@ -25,6 +29,7 @@ pub(crate) struct Link {
     pub script_sha: Arc<str>,
     /// Tells whether two addresses are one server.
     pub run_id: Arc<str>,
+    calls: Arc<Semaphore>,
 }
 
 /// The reply to `INFO`.
@@ -52,11 +57,11 @@ impl ServerInfo {
 }
 
 impl Link {
-    /// `on_push` runs on the pump, for each message on `channel`.
+    /// `on_push` runs on the pump, for each message on the client's channel.
     pub async fn open(
         connector: &Connector,
         endpoint: &Endpoint,
-        channel: &str,
+        store: &Store,
         timeout: Duration,
         on_push: impl Fn(Push) + Send + Sync + 'static,
     ) -> Result<(Self, Pump), Error> {
@@ -68,12 +73,18 @@ impl Link {
         });
         within(timeout, endpoint, async {
             let (connection, mut pump) = connector.open(endpoint, Role::Data, config).await?;
-            let [mut first, mut second, mut third] = [(); 3].map(|()| connection.clone());
+            let [mut first, mut second, mut third, mut fourth] = [(); 4].map(|()| connection.clone());
             let (mut info, mut load) = (redis::cmd("INFO"), redis::cmd("SCRIPT"));
             info.arg("server").arg("replication");
             load.arg("LOAD").arg(BATCH_SCRIPT);
-            let requests = join3(info.query_async(&mut first), load.query_async(&mut second), third.subscribe(channel));
-            let (info, sha, subscribed) = pumping(&mut pump, endpoint, requests).await?;
+            let check = store.encode_permission_check();
+            let requests = join4(
+                info.query_async(&mut first),
+                load.query_async(&mut second),
+                third.subscribe(store.channel()),
+                check.exec_async(&mut fourth),
+            );
+            let (info, sha, subscribed, permitted) = pumping(&mut pump, endpoint, requests).await?;
             let refused = |error: RedisError| refusal(endpoint, &error).into_error();
             let info = match info {
                 // Only since 7.0 does INFO take several sections.
@@ -84,11 +95,24 @@ impl Link {
             };
             info.check_fit(endpoint, connector.address.shape)?;
             let script_sha: String = sha.map_err(refused)?;
-            subscribed.map_err(refused)?;
+            subscribed.and(permitted).map_err(refused)?;
             let run_id = info.get("run_id").unwrap_or_default().into();
-            Ok((Self { connection, endpoint: Arc::new(endpoint.clone()), script_sha: script_sha.into(), run_id }, pump))
+            let (endpoint, calls) = (Arc::new(endpoint.clone()), Arc::new(Semaphore::new(MOST_CALLS)));
+            Ok((Self { connection, endpoint, script_sha: script_sha.into(), run_id, calls }, pump))
         })
         .await
+    }
+
+    /// Sends a command that the engine does not count. It keeps its place until it is answered, even if its caller
+    /// gives up, so that a silent node cannot make commands pile up.
+    pub async fn call(&self, command: impl FnOnce() -> Cmd) -> Result<Value, Refusal> {
+        let place = Arc::clone(&self.calls).acquire_owned().await;
+        let (mut link, command) = (self.clone(), command());
+        let reply = tokio::spawn(async move {
+            let _place = place;
+            link.send(command, false).await
+        });
+        reply.await.unwrap_or(Err(Refusal::Request(Error::Closed)))
     }
 
     /// `asking` lets the command into a slot that this node is importing.

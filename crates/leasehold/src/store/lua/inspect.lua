@@ -1,7 +1,7 @@
 -- What operators ask: look at names, watch one, revoke its holders.
 --
 -- ARGV    the header of call.lua; the verb; its argument; then for each name: lock key, tag, slot
--- verbs   probe     checks the permissions; the argument lists the commands
+-- verbs   probe     reads the epoch alone
 --         read
 --         watch     the argument is "<watcher's id> <ms>"
 --         revoke    the argument is the ids, joined
@@ -15,23 +15,6 @@ local verb, argument = ARGV[BODY], ARGV[BODY + 1]
 local revoking, targets = verb == 'revoke' or verb == 'force', {}
 for at = 1, revoking and #argument or 0, ID_LENGTH do
   targets[#targets + 1] = sub(argument, at, at + ID_LENGTH - 1)
-end
-
-local function check_permissions(queue)
-  local channel = 'leasehold:' .. client
-  for command, key in string.gmatch(argument, '(%S+) (%S+)') do
-    local target = ({ queue = queue, marker = slot.key, channel = channel })[key] or key
-    -- Only the name and the key are checked, but the number of arguments must be one that the command takes.
-    local line = { command, target }
-    local valid, allowed = pcall(redis.acl_check_cmd, unpack(line))
-    while not valid and #line < 4 do
-      line[#line + 1] = '0'
-      valid, allowed = pcall(redis.acl_check_cmd, unpack(line))
-    end
-    if not allowed then
-      error({ err = 'NOPERM this user may not run ' .. command .. ' on ' .. target })
-    end
-  end
 end
 
 local function describe(lock)
@@ -85,7 +68,6 @@ local function inspect(key, space, number)
   if refusal then
     return refusal
   elseif verb == 'probe' then
-    check_permissions(space .. 'queue:' .. key)
     return { slot.closed_ms, slot.grace, slot.strikes, 0, 0, {}, {} }
   end
   local lock = load(key)

@@ -1,0 +1,38 @@
+//! What a user must be allowed. It is checked on every new link, so that no lock breaks later for want of it.
+
+use redis::Cmd;
+
+use super::{RESERVED_PREFIX, Store};
+use crate::settings::Shape;
+
+/// The least ACL rule under which everything works, less the pattern for the lock keys.
+pub(crate) const ACL_RULE: &str = "~leasehold:* &leasehold:* +info +time +script|load +evalsha +eval +subscribe \
+    +publish +pubsub|numsub +get +mget +set +del +exists +pttl +pexpireat +pexpiretime +hget +hmget +hset +hdel \
+    +hrandfield +zadd +zrem +zscore +zrange +zremrangebyscore +scan +select +asking +cluster|nodes +cluster|info";
+
+/// Each must be whole: up to 7.4 at least, Redis looks for their keys without checking the number of arguments.
+const COMMANDS: &str = "TIME, EVALSHA sha 0, PUBSUB NUMSUB, PUBLISH channel text, GET key, MGET key, SET key text, \
+    DEL key, EXISTS key, PTTL key, PEXPIREAT key 0, PEXPIRETIME key, HGET key field, HMGET key field, \
+    HSET key field text, HDEL key field, HRANDFIELD key, ZADD key 0 id, ZREM key id, ZSCORE key id, ZRANGE key 0 0, \
+    ZREMRANGEBYSCORE key 0 0";
+
+impl Store {
+    /// The `EVAL` that fails if a permission is missing.
+    pub fn encode_permission_check(&self) -> Cmd {
+        let (key, channel) = (format!("{RESERVED_PREFIX}0}}:epoch:{}", self.prefix), self.channel());
+        let mut check = redis::cmd("EVAL");
+        check.arg(include_str!("lua/permissions.lua")).arg(0);
+        let in_cluster = ["ASKING", "CLUSTER INFO"].into_iter().filter(|_| self.shape == Shape::Cluster);
+        for command in COMMANDS.split(", ").chain(in_cluster) {
+            check.arg(command.split(' ').count());
+            for word in command.split(' ') {
+                check.arg(match word {
+                    "key" => &key,
+                    "channel" => &channel,
+                    word => word,
+                });
+            }
+        }
+        check
+    }
+}
