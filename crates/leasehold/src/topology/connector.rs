@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either, select};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, ProtocolVersion, RedisConnectionInfo, Value};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -14,6 +15,7 @@ use tokio::net::{TcpStream, UnixStream};
 use super::errors::{cannot_reach, handshake_error, silent};
 use super::{Address, Endpoint, Pump, refusal};
 use crate::Error;
+use crate::engine::SHORTEST_TIMEOUT;
 use crate::settings::Shape;
 
 /// A Redis user and password. `Debug` hides both, as a mistyped address can put one in the other's place.
@@ -100,13 +102,24 @@ impl Connector {
             info = info.set_username(credentials.username.as_deref().unwrap_or("default"));
             info = info.set_password(credentials.password.as_deref().unwrap_or_default());
         }
-        let stream = self.stream(endpoint).await.map_err(|error| cannot_reach(endpoint, &error))?;
         // The engine has its own timeouts, and bounds what is in flight.
         let config = config.set_response_timeout(None).set_pipeline_buffer_size(1 << 16);
-        let (connection, pump) = MultiplexedConnection::new_with_config(&info, stream, config)
-            .await
-            .map_err(|error| handshake_error(endpoint, role, self.address.tls, &error))?;
-        Ok((connection, pump.boxed()))
+        let attempt = || async {
+            let stream = self.stream(endpoint).await.map_err(|error| cannot_reach(endpoint, &error))?;
+            let opened = MultiplexedConnection::new_with_config(&info, stream, config.clone()).await;
+            let (connection, pump) =
+                opened.map_err(|error| handshake_error(endpoint, role, self.address.tls, &error))?;
+            Ok((connection, pump.boxed()))
+        };
+        // An attempt that began in an outage may stay silent after it, and a slow one may yet succeed. So each goes
+        // on while the next begins, until the caller's timeout.
+        let mut attempts = FuturesUnordered::new();
+        loop {
+            attempts.push(attempt());
+            if let Ok(Some(opened)) = tokio::time::timeout(SHORTEST_TIMEOUT, attempts.next()).await {
+                return opened;
+            }
+        }
     }
 
     async fn stream(&self, endpoint: &Endpoint) -> io::Result<Box<dyn Stream>> {
