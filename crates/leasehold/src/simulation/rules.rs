@@ -25,6 +25,12 @@ fn short_leases(shape: Shape) -> Setup {
     Setup { leases: [GRACE / 5; CLIENTS], ..on(shape) }
 }
 
+fn first_lease_short(shape: Shape) -> Setup {
+    let mut setup = on(shape);
+    setup.leases[0] = GRACE / 5;
+    setup
+}
+
 fn first_clock_ahead(shape: Shape) -> Setup {
     let mut setup = on(shape);
     setup.skews[0] = GRACE / 2 - ms(1);
@@ -66,6 +72,8 @@ rules! {
         Engine(Rule::NamedRequest) => Overlap;
     only_the_owner_releases: release_arrives_after_the_next_grant, on(Single),
         Lua("and sub(value, 1, ID_LENGTH) == arguments[BODY + index]", "") => Overlap;
+    only_the_owner_renews: renewal_arrives_after_the_next_grant, first_lease_short(Single),
+        Lua("and sub(value, 1, ID_LENGTH) == sub(ARGV[BODY + index], 1, ID_LENGTH)", "") => Overlap;
     only_the_owner_finds_its_record: holder_is_cut_off, on(Single),
         Lua("lock.sole.id == id and lock.sole or nil", "lock.sole") => Overlap;
     a_late_request_is_refused: acquire_arrives_after_its_release, on(Single),
@@ -112,6 +120,8 @@ rules! {
         Lua("if slot.closed_ms > 0 and lock.used > 0 and", "if false and") => Loss;
     a_reclaim_spares_this_epochs_records: two_holders_reclaim, on(Single),
         Lua("and lock.epoch ~= slot.epoch and lock.epoch ~= ANY_EPOCH", "") => Loss;
+    a_reclaim_displaces_only_offers: renewal_arrives_after_the_next_grant, first_lease_short(Quorum(3)),
+        Lua("if lock.state ~= 'o' then", "if false then") => Overlap;
     only_entries_of_the_keys_generation_hold_it: dead_readers_entry_outlives_its_key, on(Single),
         Lua(" and entry.ref == lock.generation", "") => Overlap;
 

@@ -184,6 +184,22 @@ pub fn release_arrives_after_the_next_grant(world: &mut World) {
     world.wait(2);
 }
 
+/// Needs the first client's lease to be short. On a quorum its renewal looks like a reclaim to the last node.
+pub fn renewal_arrives_after_the_next_grant(world: &mut World) {
+    let last = world.setup.shape.copies() - 1;
+    world.hold(0);
+    world.run_for(MOMENT);
+    world.isolate(0, FOR_GOOD);
+    world.inject(Fault::NewReplid(last));
+    world.run_for(GRACE / 4);
+    world.cut(1, &[0][..last.min(1)], FOR_GOOD);
+    world.hold(1);
+    world.isolate(1, FOR_GOOD);
+    world.cut(0, &[last], Duration::ZERO);
+    let rival = world.wait(2);
+    world.expect_grant(rival, GRACE, Breach::Stall);
+}
+
 pub fn key_is_deleted_by_hand(world: &mut World) {
     let holder = world.hold(0);
     // The first node of a quorum keeps its copy.
