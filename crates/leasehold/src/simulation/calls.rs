@@ -83,7 +83,8 @@ impl World {
 
     /// Begins a call after `delay`, and returns its number.
     pub fn plan(&mut self, delay: Duration, plan: Plan) -> usize {
-        let (phase, began, woken) = (Phase::Planned, self.now, Arc::default());
+        let phase = if self.clients[plan.client].crashed { Phase::Over } else { Phase::Planned };
+        let (began, woken) = (self.now, Arc::default());
         self.calls.push(Call { plan, phase, mode: plan.mode, began, grant: None, lost: false, woken });
         self.cue(self.calls.len() - 1, Some(delay), Cue::Begin);
         self.calls.len() - 1
@@ -107,12 +108,11 @@ impl World {
     pub fn on_cue(&mut self, call: usize, cue: Cue) {
         let Call { plan, phase, .. } = self.calls[call];
         match (cue, phase) {
-            (Cue::Begin, Phase::Planned) if !self.clients[plan.client].crashed => {
+            (Cue::Begin, Phase::Planned) => {
                 note!(self, "call {call} begins: {plan:?}");
                 self.cue(call, plan.cancel, Cue::Cancel);
                 self.ask(call);
             }
-            (Cue::Begin, _) => self.calls[call].phase = Phase::Over,
             (Cue::Resume, Phase::Asking(id) | Phase::Unlocking(id)) => self.resume(call, id),
             (Cue::Cancel, Phase::Asking(id)) => self.end(call, id, "is cancelled"),
             (Cue::Downgrade, Phase::Holding(id)) if plan.mode == Mode::Exclusive => {

@@ -104,6 +104,10 @@ impl World {
         Ways { out: self.thaw_after(ways.out), back: self.thaw_after(ways.back) }
     }
 
+    pub fn key(&self, name: usize) -> String {
+        self.claim(&Plan::new(0, name, Mode::Exclusive)).key.to_string()
+    }
+
     pub fn slot(&self, name: usize) -> u16 {
         self.claim(&Plan::new(0, name, Mode::Exclusive)).slot
     }

@@ -18,4 +18,5 @@ mod rules;
 mod scenes;
 mod scripts;
 mod server;
+mod weather;
 mod world;

@@ -8,11 +8,8 @@ use std::time::Duration;
 
 use super::calls::{Call, Cue, NAMES, Phase, Plan};
 use super::checks::Breach;
-use super::deployment::{HOSTS, Lags, Migration};
-use super::faults::Fault;
-use super::network::Ways;
 use super::scripts::Scripts;
-use super::world::{CLIENTS, FOR_GOOD, Setup, World, ms};
+use super::world::{CLIENTS, Setup, World, ms};
 use crate::Mode;
 use crate::settings::{DEFAULT_GRACE, Shape};
 
@@ -30,7 +27,7 @@ enum Weather {
     Storm,
 }
 
-fn pick<T: Copy>(random: &mut fastrand::Rng, choices: &[T]) -> T {
+pub fn pick<T: Copy>(random: &mut fastrand::Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
 }
 
@@ -62,11 +59,11 @@ impl World {
         self.up_to(longest)
     }
 
-    fn one_in(&mut self, chances: u8) -> bool {
+    pub fn one_in(&mut self, chances: u8) -> bool {
         self.random.u8(..chances) == 0
     }
 
-    fn sometimes(&mut self, chances: u8) -> Option<Duration> {
+    pub fn sometimes(&mut self, chances: u8) -> Option<Duration> {
         self.one_in(chances).then(|| self.some_time())
     }
 
@@ -86,11 +83,14 @@ impl World {
         }
     }
 
-    fn plan_workload(&mut self, names: usize, lasting: Duration) {
+    fn some_modes(&mut self) -> Vec<Mode> {
         let [one, two] = [1, 2].map(|taken| Mode::Permits { taken, of: 3 });
         let (writer, reader) = (Mode::Exclusive, Mode::Shared);
         let mixes: [&[Mode]; 4] = [&[writer], &[writer, reader, reader], &[one, one, two], &[writer, reader, one, two]];
-        let modes = mixes[self.random.usize(..if self.setup.shape.copies() > 1 { 2 } else { 4 })];
+        mixes[self.random.usize(..if self.setup.shape.copies() > 1 { 2 } else { 4 })].to_vec()
+    }
+
+    fn plan_workload(&mut self, names: usize, modes: &[Mode], lasting: Duration) {
         for burst in 0..self.random.usize(2..6) {
             let start = if burst == 0 { Duration::ZERO } else { self.up_to(lasting) };
             let (first, turns) = (self.some_plan(names, modes), self.one_in(4));
@@ -107,113 +107,6 @@ impl World {
         }
     }
 
-    fn lags_up_to(&mut self, longest: Duration) -> Lags {
-        [(); HOSTS].map(|()| self.up_to(longest))
-    }
-
-    fn some_lags(&mut self) -> Lags {
-        let longest = self.some_time();
-        self.lags_up_to(longest).map(|lag| if self.one_in(5) { FOR_GOOD } else { lag })
-    }
-
-    /// Faults aim mostly at a client that holds or waits, and at the primary of its lock.
-    fn some_fault(&mut self) -> Fault {
-        let holding = self.random.bool();
-        let active = self.calls.iter().filter(|call| match call.phase {
-            Phase::Holding(_) => !call.lost,
-            phase => !holding && matches!(phase, Phase::Asking(_)),
-        });
-        let aim = self.random.choice(active.map(|call| (call.plan.client, call.plan.name)).collect::<Vec<_>>());
-        let (client, name) = aim.unwrap_or((self.random.usize(..CLIENTS), 0));
-        let (shape, slot) = (self.setup.shape, self.slot(name));
-        let shard = match shape {
-            Shape::Quorum(nodes) => self.random.usize(..nodes),
-            Shape::Cluster => self.config.shard_of(slot) ^ usize::from(self.one_in(4)),
-            _ => 0,
-        };
-        let host = self.config.primaries[shard];
-        let lasting = if self.one_in(4) { FOR_GOOD } else { self.some_time() };
-        let (out, back) = (Ways { out: lasting, back: ms(0) }, Ways { out: ms(0), back: lasting });
-        let ways = pick(&mut self.random, &[Ways::both(lasting), Ways::both(lasting), out, back]);
-        match self.random.u8(..if shape == Shape::Cluster { 30 } else { 24 }) {
-            0 | 1 => Fault::Cut(client, (0..HOSTS).collect(), ways),
-            2 | 3 => Fault::Cut(client, (0..HOSTS).filter(|&other| other != host).collect(), ways),
-            4 => Fault::Cut(client, (0..HOSTS).filter(|_| self.random.bool()).collect(), ways),
-            5 => Fault::Cut(client, vec![host], ways),
-            6 => Fault::Stall(client, ways),
-            7 => Fault::KillConnections(client),
-            8 => Fault::HoldPushes(client, lasting),
-            9 => Fault::Pause(client, lasting),
-            10 if self.random.bool() => Fault::Crash(client),
-            10 => Fault::Revoke(name),
-            11 => Fault::Freeze(if self.one_in(3) { self.random.usize(..HOSTS) } else { host }, lasting),
-            12 => Fault::Save(host),
-            13 => Fault::Flush(host),
-            14 => Fault::Evict(host, None),
-            15 => Fault::NewReplid(host),
-            24.. => {
-                let slot = if self.one_in(5) { 0 } else { slot };
-                Fault::Migrate(Migration { slot, pace: self.some_time() / 20, lags: self.some_lags() })
-            }
-            18 | 19 if shape.copies() == 1 => Fault::Replicate(shard),
-            20.. if shape.copies() == 1 => Fault::FailOver(shard, self.some_lags()),
-            _ => Fault::Restart { host, down: self.some_time() / 4, from_snapshot: self.random.bool() },
-        }
-    }
-
-    fn storm(&mut self, lasting: Duration) {
-        self.setup.noise = pick(&mut self.random, &[0.0, 0.0, 0.02, 0.1]);
-        let end = self.now + lasting;
-        while self.now < end && self.violation.is_none() {
-            // Half of the bursts come in the middle of a call's first exchange, or of a hand-off.
-            let gap = self.up_to(self.setup.grace * 3 / 2).min(end - self.now);
-            let phases = |world: &Self| Vec::from_iter(world.calls.iter().map(|call| call.phase));
-            let before = self.random.bool().then(|| phases(self));
-            let changed = |world: &Self, before: &Vec<Phase>| !world.calls.iter().map(|call| &call.phase).eq(before);
-            self.run_until(gap, |world| before.as_ref().is_some_and(|before| changed(world, before)));
-            for _ in 0..self.random.usize(1..5) {
-                let gap = self.up_to(self.setup.latency * 3);
-                self.run_for(gap);
-                let fault = self.some_fault();
-                self.inject(fault);
-            }
-            let gap = self.some_time() / 2;
-            self.run_for(gap);
-        }
-    }
-
-    fn outage(&mut self) {
-        let (shape, slot) = (self.setup.shape, self.slot(0));
-        let host = self.config.primary_of(slot);
-        let longest = self.setup.grace * 3 / 4 - ms(500);
-        let down = if self.random.bool() { longest } else { self.up_to(longest) };
-        for copy in 0..shape.copies() {
-            self.inject(if shape.copies() == 1 { Fault::Replicate(0) } else { Fault::Save(copy) });
-        }
-        self.inject(Fault::Save(host));
-        let gap = self.up_to(self.setup.grace / 2);
-        self.run_for(gap);
-        let from_snapshot = self.random.bool();
-        match (self.random.u8(..5), shape) {
-            (0, _) => self.inject(Fault::Flush(host)),
-            (1, _) => (0..shape.majority()).for_each(|host| self.inject(Fault::Restart { host, down, from_snapshot })),
-            (2, Shape::Cluster) => {
-                let (pace, lags) = (self.up_to(ms(100)), self.lags_up_to(ms(1000)));
-                self.inject(Fault::Migrate(Migration { slot, pace, lags }));
-            }
-            (_, Shape::Quorum(_)) => (0..shape.spare()).for_each(|host| self.inject(Fault::Freeze(host, FOR_GOOD))),
-            (kind, _) => {
-                let dead = Fault::Restart { host, down: FOR_GOOD, from_snapshot };
-                self.inject(if kind == 3 { Fault::Freeze(host, FOR_GOOD) } else { dead });
-                let spread = self.up_to(down.min(ms(1000)));
-                self.run_for(down - spread);
-                let lags = self.lags_up_to(spread);
-                self.inject(Fault::FailOver(0, lags));
-            }
-        }
-        self.run_for(self.setup.grace * 5 / 4);
-    }
-
     fn play(&mut self, weather: Weather) {
         let (grace, names) = (self.setup.grace, pick(&mut self.random, &[1, 1, 2, NAMES.len()]));
         if !self.one_in(8) {
@@ -221,7 +114,8 @@ impl World {
         }
         self.holders_must_survive = weather != Weather::Storm;
         let lasting = if weather == Weather::Calm { grace } else { grace * 2 };
-        self.plan_workload(names, lasting);
+        let modes = self.some_modes();
+        self.plan_workload(names, &modes, lasting);
         match weather {
             Weather::Calm => {
                 self.run_for(lasting + grace / 10);
@@ -241,7 +135,7 @@ impl World {
                 self.outage();
                 self.run_until(lasting, |world| world.calls.iter().all(|call| call.phase != Phase::Planned));
             }
-            Weather::Storm => self.storm(lasting + grace / 10),
+            Weather::Storm => self.storm(lasting + grace, &modes),
         }
         self.finish();
     }
