@@ -41,6 +41,8 @@ mod driver;
 mod engine;
 mod error;
 mod fence;
+#[cfg(test)]
+mod fuzz;
 mod guard;
 mod operator;
 mod primitives;

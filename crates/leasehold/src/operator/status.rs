@@ -86,7 +86,7 @@ pub(crate) fn grace_left(shape: Shape, sights: &[Sight]) -> Duration {
 }
 
 impl Status {
-    pub(super) fn merge(shape: Shape, name: &str, sights: &[Sight]) -> (Self, Vec<String>) {
+    pub(crate) fn merge(shape: Shape, name: &str, sights: &[Sight]) -> (Self, Vec<String>) {
         // What fewer copies have than could make a majority with the silent ones is a leftover.
         let needed = sights.len().saturating_sub(shape.spare()).max(1);
         let mut copies: HashMap<&str, (usize, Holder)> = HashMap::default();

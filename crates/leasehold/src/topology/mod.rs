@@ -20,3 +20,15 @@ pub(crate) use panel::Panel;
 pub(crate) use tally::Testimony;
 #[cfg(test)]
 pub(crate) use tally::tally;
+
+#[cfg(test)]
+pub(crate) fn testimony_of(
+    shape: crate::settings::Shape,
+    asked: &Endpoint,
+    answers: &[redis::Value],
+) -> Result<Testimony, crate::Error> {
+    match shape {
+        crate::settings::Shape::Sentinel => sentinel::testimony(asked, "service", answers),
+        _ => cluster::testimony(asked, true, answers),
+    }
+}
