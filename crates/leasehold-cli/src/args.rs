@@ -1,10 +1,13 @@
 //! The grammar of the command line. Arguments are checked here, before any work starts.
 
-use std::{ffi::OsString, io::Write, path::PathBuf, time::Duration};
+use std::{env, ffi::OsString, time::Duration};
 
 use clap::{ArgAction, Parser, Subcommand, ValueHint, value_parser};
 
-use crate::exit::{Exit, Failure};
+use crate::{
+    exit::{Exit, Failure},
+    text::{escape, without_address},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -50,9 +53,9 @@ pub struct Global {
     #[arg(long, global = true, env = "LEASEHOLD_URL", hide_env_values = true)]
     pub url: Option<String>,
     /// Read the Redis password from this file
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
     #[arg(env = "LEASEHOLD_PASSWORD_FILE", hide_env_values = true)]
-    pub password_file: Option<PathBuf>,
+    pub password_file: Option<OsString>,
     /// Log what happens to stderr; twice for debug detail
     #[arg(short, long, global = true, action = ArgAction::Count)]
     pub verbose: u8,
@@ -135,7 +138,7 @@ pub struct Run {
     #[arg(short, long, conflicts_with = "wait")]
     pub nonblock: bool,
     /// Give up after this long (5, 0.5, 90s, 2m) [default: wait]
-    #[arg(short, long, value_name = "DURATION", value_parser = duration)]
+    #[arg(short, long, value_name = "DURATION", value_parser = duration, allow_negative_numbers = true)]
     pub wait: Option<Duration>,
     /// Exit status when the lock is busy [default: 75]
     #[arg(short = 'E', long, value_name = "N")]
@@ -179,25 +182,21 @@ pub struct Run {
 impl Args {
     /// Parses the arguments, or prints help or the mistake.
     pub fn from_command_line() -> Result<Self, Failure> {
-        Self::try_parse().map_err(|error| {
-            if error.use_stderr() {
-                let message = without_addresses(error.render().ansi().to_string());
-                let _ = write!(anstream::stderr(), "{message}");
-                Failure::quiet(Exit::Usage)
-            } else {
-                let _ = error.print();
-                Failure::quiet(Exit::Success)
-            }
-        })
+        let mut args = Self::try_parse().map_err(|error| {
+            // An error quotes arguments, so it is made again from ones that are fit to be shown.
+            let shown = env::args_os().map(|argument| escape(&without_address(&argument.to_string_lossy())));
+            let error = Self::try_parse_from(shown).err().unwrap_or(error);
+            let _ = error.print();
+            Failure::quiet(if error.use_stderr() { Exit::Usage } else { Exit::Success })
+        })?;
+        // A name that begins with a dash has used up the first `--`.
+        if let Action::Run(Run { command, .. }) = &mut args.action
+            && matches!(&command[..], [first, _, ..] if first == "--")
+        {
+            command.remove(0);
+        }
+        Ok(args)
     }
-}
-
-/// A misplaced argument is quoted in the error, and an address may hold a password.
-fn without_addresses(message: String) -> String {
-    std::env::args_os().fold(message, |message, argument| match argument.to_string_lossy().split_once("://") {
-        Some((_, rest)) if !rest.is_empty() => message.replace(&format!("://{rest}"), "://..."),
-        _ => message,
-    })
 }
 
 /// Keeps every sum of a clock reading and an option far from overflow.

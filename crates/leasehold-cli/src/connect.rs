@@ -1,12 +1,13 @@
 //! From the global options to a client. No message here holds the address or the password.
 
-use std::{fs::File, io, io::Read, path::Path};
+use std::{ffi::OsStr, fs::File, io, io::Read};
 
 use leasehold::{Builder, Client};
 
 use crate::{
     args::Global,
     exit::{Exit, Failure},
+    text,
 };
 
 const LONGEST_PASSWORD_FILE: usize = 64 * 1024;
@@ -17,14 +18,14 @@ pub fn builder(global: &Global) -> Result<Builder, Failure> {
         return Err(Failure::new(Exit::Usage, "no address; pass --url redis://HOST or set LEASEHOLD_URL"));
     };
     let builder = Client::builder(url).wait_out_grace(false);
-    let Some(path) = &global.password_file else {
+    let Some(path) = global.password_file.as_deref().filter(|path| !path.is_empty()) else {
         return Ok(builder);
     };
     let password = read_password(path).map_err(|error| {
         let message = format!(
             "cannot use the password file {}: {error}; it must hold the password alone, \
              as one line of UTF-8",
-            path.display()
+            text::without_address(&path.to_string_lossy())
         );
         Failure::new(Exit::Usage, message)
     })?;
@@ -35,7 +36,7 @@ pub async fn client(global: &Global) -> Result<Client, Failure> {
     Ok(builder(global)?.connect().await?)
 }
 
-fn read_password(path: &Path) -> io::Result<String> {
+fn read_password(path: &OsStr) -> io::Result<String> {
     let text = io::read_to_string(File::open(path)?.take(LONGEST_PASSWORD_FILE as u64))?;
     if text.len() == LONGEST_PASSWORD_FILE {
         return Err(io::Error::other("it is too long"));

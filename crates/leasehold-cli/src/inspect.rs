@@ -1,6 +1,6 @@
 //! `status`, `list` and `watch`. They only read, and never wait for a grace period.
 
-use std::{slice, time::SystemTime};
+use std::{pin::pin, slice, time::SystemTime};
 
 use leasehold::Status;
 
@@ -9,7 +9,7 @@ use crate::{
     connect,
     exit::{Exit, Failure},
     json,
-    output::print,
+    output::{print, stdout_closed},
     table::Table,
     text,
 };
@@ -43,8 +43,12 @@ pub async fn list(global: &Global, glob: &str, format: Format) -> Result<Exit, F
 pub async fn watch(global: &Global, name: &str, format: Format) -> Result<Exit, Failure> {
     let client = connect::client(global).await?;
     let mut changes = client.watch(name);
+    let mut closed = pin!(stdout_closed());
     loop {
-        let status = changes.next().await?;
+        let status = tokio::select! {
+            status = changes.next() => status?,
+            () = &mut closed => return Ok(Exit::Success),
+        };
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         print(&if format.json {
             let mut object = json::status(&status);

@@ -5,6 +5,7 @@ use std::{
     io::{self, Write},
 };
 
+use rustix::event::{PollFd, PollFlags, poll};
 use tracing::Level;
 use tracing_subscriber::{field::MakeExt, fmt::format::debug_fn};
 
@@ -19,6 +20,18 @@ pub fn print(text: &str) -> Result<(), Failure> {
     match stdout.write_all(text.as_bytes()).and(stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::quiet(Exit::Success)),
         written => Ok(written?),
+    }
+}
+
+/// Resolves once the reader of stdout has gone, which a write would show only at the next line.
+pub async fn stdout_closed() {
+    let hangs_up = || {
+        let stdout = io::stdout();
+        let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+        poll(&mut watched, None).is_ok() && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+    };
+    if !tokio::task::spawn_blocking(hangs_up).await.unwrap_or(false) {
+        std::future::pending().await
     }
 }
 

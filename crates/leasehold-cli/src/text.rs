@@ -21,6 +21,11 @@ pub fn escape(text: &str) -> String {
     escaped
 }
 
+/// An argument in the wrong place may be an address, and hold a password.
+pub fn without_address(argument: &str) -> String {
+    argument.split_once("://").map_or_else(|| argument.into(), |(scheme, _)| format!("{scheme}://..."))
+}
+
 /// A duration, to the precision that a person wants at its size.
 pub fn span(duration: Duration) -> String {
     match duration.as_secs() {

@@ -18,12 +18,13 @@ use crate::{
 };
 
 pub async fn acquire(client: &Client, options: &Run) -> Result<Guard, Failure> {
-    nesting::refuse_same_name(client, &options.name).await?;
     let patience = options.nonblock.then_some(Duration::ZERO).or(options.wait);
     let deadline = patience.map(|patience| Instant::now() + patience);
     let time_left = || deadline.map(|at| at.saturating_duration_since(Instant::now()));
     let mut grace_announced = false;
     loop {
+        // Asked again after a grace period, during which Redis may not have known the enclosing run.
+        nesting::refuse_same_name(client, &options.name).await?;
         // A single attempt comes first, because a wait would sit through a grace period in silence.
         let mut outcome = request(client, options, Some(Duration::ZERO)).await;
         let may_clear = matches!(outcome, Ok(None) | Err(Error::Unreachable { .. }));

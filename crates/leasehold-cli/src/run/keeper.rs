@@ -62,6 +62,7 @@ pub fn keep(options: &Run, wrapper: Pid, mut channel: Channel<Report, Order>) ->
     // Caught only to survive them, as when a service manager signals every process of a unit.
     let mut signals = Signals::new()?;
     signals.catch(&signals::JOB_CONTROL)?;
+    let mut alarm = platform::Alarm::new()?;
     let pid = keeper.command.pid.as_raw_pid();
     channel.send(&Report::Forked { pid });
 
@@ -87,7 +88,7 @@ pub fn keep(options: &Run, wrapper: Pid, mut channel: Channel<Report, Order>) ->
             }
             return Ok(());
         }
-        platform::wait_for_input([channel.as_fd(), signals.as_fd()], wake_at)?;
+        alarm.wait_for_input([channel.as_fd(), signals.as_fd()], wake_at)?;
     }
 }
 

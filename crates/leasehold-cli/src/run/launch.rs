@@ -17,6 +17,7 @@ use super::{nesting, platform};
 use crate::{
     args::Run,
     exit::{Exit, Failure},
+    text,
 };
 
 pub struct Launch {
@@ -81,6 +82,6 @@ fn exec(options: &Run, token: u64, wrapper: Pid) -> Failure {
         io::ErrorKind::NotFound => (Exit::NotFound, "check PATH, or use -c for a shell line"),
         _ => (Exit::NotRunnable, "it must be an executable file"),
     };
-    let program = program.display();
+    let program = text::without_address(&program.to_string_lossy());
     Failure::new(exit, format!("cannot run \"{program}\": {error}; {fix}"))
 }

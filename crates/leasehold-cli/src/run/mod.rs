@@ -16,6 +16,7 @@ mod nesting;
 mod platform;
 mod schedule;
 mod signals;
+mod terminal;
 mod tree;
 mod wrapper;
 
@@ -26,6 +27,7 @@ use tokio::time::timeout;
 
 use self::{
     channel::{Cause, Ending},
+    terminal::Terminal,
     wrapper::{Keeper, Wrapper},
 };
 use crate::{
@@ -61,7 +63,12 @@ async fn run_locked(wrapper: &mut Wrapper, client: &Client, options: &Run) -> Re
     tracing::info!(name, token = guard.token().get(), "running the command");
 
     let began = platform::now();
+    let terminal = Terminal::save();
     let ending = wrapper.supervise(&guard, client.lease()).await;
+    if let Some(terminal) = terminal.filter(|_| !matches!(ending, Some(Ending::Exited(_)))) {
+        // It may have hung up.
+        let _ = terminal.restore();
+    }
     let exit = match ending {
         Some(Ending::Exited(code)) => Ok(Exit::Code(code)),
         Some(Ending::Signalled(signal)) => Ok(wrapper.exit_for(signal)),
@@ -90,10 +97,14 @@ fn lost(name: &str, guard: &Guard) -> Failure {
     Failure::new(Exit::Lost, message)
 }
 
-/// The command ran wholly under the lock, so a failure here leaves its exit status alone.
+/// The command was not stopped for the lock's sake, so a failure here leaves its exit status alone.
 async fn release(name: &str, guard: Guard, keep_busy: Duration) {
-    if let Err(error) = guard.unlock_after(keep_busy).await {
-        say(format!("the command has ended, but \"{name}\" may stay busy until its lease runs out: {error}"));
+    match guard.unlock_after(keep_busy).await {
+        Ok(()) => {}
+        Err(error @ Error::Lost { .. }) => say(format!("the command has ended, but before its release {error}")),
+        Err(error) => {
+            say(format!("the command has ended, but \"{name}\" may stay busy until its lease runs out: {error}"));
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use std::{
 };
 
 use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
+use nix::sys::signal::{SigSet, Signal};
 use serde::{Deserialize, Serialize};
 use signal_hook::iterator::{backend::SignalDelivery, exfiltrator::WithRawSiginfo};
 
@@ -17,7 +18,7 @@ use super::platform;
 /// These end a wait, and are forwarded to a running command.
 pub const FATAL: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 /// These have their usual effect during a wait, and are forwarded to a running command.
-pub const JOB_CONTROL: [i32; 3] = [SIGTSTP, SIGCONT, SIGWINCH];
+pub const JOB_CONTROL: [i32; 2] = [SIGTSTP, SIGWINCH];
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Caught {
@@ -29,10 +30,12 @@ pub struct Caught {
 pub struct Signals(SignalDelivery<UnixStream, WithRawSiginfo>);
 
 impl Signals {
-    /// Catches [`FATAL`], and turns readable as well when a child changes state.
+    /// Catches [`FATAL`] and SIGCONT, and turns readable as well when a child changes state.
     pub fn new() -> io::Result<Self> {
         let (read, write) = UnixStream::pair()?;
-        let signals = Self(SignalDelivery::with_pipe(read, write, WithRawSiginfo, [SIGCHLD])?);
+        let signals = Self(SignalDelivery::with_pipe(read, write, WithRawSiginfo, [SIGCHLD, SIGCONT])?);
+        // Supervision depends on these two, whatever the caller has ignored or blocked.
+        SigSet::from_iter([Signal::SIGCHLD, Signal::SIGCONT]).thread_unblock()?;
         signals.catch(&FATAL)?;
         Ok(signals)
     }

@@ -81,7 +81,7 @@ impl Wrapper {
                 done = &mut work => Some(done),
                 () = self.signal_bell.rung() => None,
             };
-            if let Some(caught) = self.caught().first() {
+            if let Some(caught) = self.caught().iter().find(|caught| signals::FATAL.contains(&caught.signal)) {
                 return Err(Failure::quiet(self.exit_for(caught.signal)));
             }
             if let Some(done) = done {
@@ -111,7 +111,9 @@ impl Wrapper {
                 trust_ends = renewed_until;
                 self.channel.send(&Order::TrustEnds(trust_ends));
             }
-            if !lost && guard.check().is_err() {
+            let kill_is_due = now + margin >= trust_ends;
+            // A keeper that is late must not take our SIGKILL for the command's own end.
+            if !lost && (kill_is_due || guard.check().is_err()) {
                 lost = true;
                 self.channel.send(&Order::Stop);
             }
@@ -126,7 +128,7 @@ impl Wrapper {
                 return None;
             }
             self.reap();
-            let pause = if now + margin >= trust_ends {
+            let pause = if kill_is_due {
                 self.tree.kill(Some(self.keeper.0))
             } else {
                 // Renewals are not announced. Look more often as SIGTERM nears, for a late one.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use leasehold_testbed::{Deployment, Topology, eventually};
 
-use crate::support::{PATIENCE, Site, on_every_topology};
+use crate::support::{HOLD, PATIENCE, Site, on_every_topology};
 
 on_every_topology!(eight_processes_lose_no_update);
 
@@ -113,6 +113,15 @@ fn min_interval_keeps_the_name_busy_after_the_process_has_gone() {
 }
 
 #[test]
+fn min_interval_applies_to_a_command_that_was_signalled_or_ran_too_long() {
+    let site = Site::new();
+    for (name, line, code) in [("signalled", "kill $$", 143), ("late", "sleep 100", 124)] {
+        site.run(&["run", "--min-interval", "1h", "--max-runtime", "1", name, "-c", line]).exits(code);
+        assert!(site.is_busy(name));
+    }
+}
+
+#[test]
 fn min_interval_counts_from_the_start_of_the_command() {
     let site = Site::new();
     site.run(&["run", "--min-interval", "0.5", "job", "sleep", "0.6"]).exits(0);
@@ -132,6 +141,26 @@ fn a_nested_run_of_the_same_name_is_an_error() {
     nested("leasehold run a leasehold run b leasehold run a true").exits(64).says("nested");
     nested("leasehold run a leasehold run b true").exits(0).silently();
     nested(r#"leasehold run a leasehold --url "$LEASEHOLD_URL&prefix=other:" run a true"#).exits(0);
+}
+
+#[test]
+fn a_nested_run_is_an_error_even_while_redis_has_forgotten_the_outer_one() {
+    let site = Site::with(Deployment::start(Topology::Single), "grace=3s");
+    let job = site.start(&["run", "job", "-c", &format!("{HOLD}; leasehold run job true")]);
+    site.wait_for_lines("holding", 1);
+    site.redis.flush();
+    site.let_go();
+    job.finish().exits(64).says("nested");
+}
+
+#[test]
+fn a_loss_that_only_the_release_finds_is_reported() {
+    let site = Site::new();
+    let holder = site.hold(&["--lease", "1h", "job"]);
+    site.redis.run("lock:job", &["DEL", "lock:job"]);
+    site.let_go();
+    let outcome = holder.finish().exits(0).says("was lost");
+    assert!(!outcome.stderr.contains("busy"), "{outcome:?}");
 }
 
 #[test]

@@ -157,3 +157,10 @@ fn a_closed_pipe_is_a_quiet_exit() {
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn watch_ends_with_its_reader_though_nothing_changes() {
+    let line = "set -o pipefail; leasehold watch job | head -1";
+    Site::new().shell(line).finish().exits(0).prints("free");
+}

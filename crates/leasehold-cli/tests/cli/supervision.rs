@@ -156,6 +156,34 @@ fn a_stopped_keeper_is_continued() {
 }
 
 #[test]
+fn a_stopped_keeper_wakes_by_itself_if_the_wrapper_is_stopped_or_killed() {
+    for kill_wrapper in [false, true] {
+        let site = Site::new();
+        let job = start_stubborn(&site, &["--lease", "2s"]);
+        let next = successor(&site);
+        for pid in [job.pid(), keeper(&site)] {
+            send(pid, Signal::STOP);
+            eventually(PATIENCE, || state(pid) == Some('T'));
+        }
+        if kill_wrapper {
+            job.signal(Signal::KILL);
+        }
+        next.finish().exits(0);
+    }
+}
+
+#[test]
+fn the_callers_signal_settings_do_not_blind_the_keeper() {
+    let site = Site::new();
+    for setting in ["--block-signal", "--ignore-signal"] {
+        // With this lease, no renewal wakes the keeper.
+        let run = |rest| site.shell(&format!("env {setting}=CHLD,CONT leasehold run --lease 1h {rest}")).finish();
+        run("job sleep 0.1").exits(0).silently();
+        run("--max-runtime 0.1 job sleep 100").exits(124);
+    }
+}
+
+#[test]
 fn killing_wrapper_and_keeper_together_still_kills_the_command() {
     let site = Site::new();
     let line = "echo $PPID > keeper; echo $$ > pids; exec sleep 100";

@@ -197,6 +197,41 @@ fn closing_the_terminal_ends_the_command_and_frees_the_lock() {
 }
 
 #[test]
+fn a_command_that_is_killed_leaves_the_terminal_as_it_found_it() {
+    let site = Site::new();
+    // The second shell takes the foreground. The script can use the terminal only if it gets that back.
+    for (shell, pids) in [("sh -c", 1), ("bash --norc -ic", 2)] {
+        let command = format!("{shell} 'stty raw; echo $$ >> pid; read a'");
+        let script = format!("old=$(stty -g); leasehold run --kill-after 0 job {command}; stty -g | grep -x $old");
+        site.write("script", &format!("{script} > /dev/null && echo intact && read line && echo got-$line"));
+        let mut terminal = Terminal::open(&site);
+        terminal.enter("sh script");
+        site.wait_for_lines("pid", pids);
+        site.run(&["break", "job"]).exits(0);
+        terminal.expect("intact");
+        terminal.enter("input");
+        terminal.expect("got-input");
+    }
+}
+
+#[test]
+fn settings_that_a_command_means_to_leave_are_kept() {
+    let site = Site::new();
+    let mut terminal = Terminal::open(&site);
+    terminal.enter("leasehold run job stty intr ^B; stty -a");
+    terminal.expect("intr = ^B");
+}
+
+#[test]
+fn a_mistake_is_quoted_without_its_control_characters() {
+    let site = Site::new();
+    let mut terminal = Terminal::open(&site);
+    terminal.enter(r"leasehold run -w $'\e]0;title\a' job true");
+    terminal.expect(r"\u{1b}]0;title\u{7}");
+    terminal.expect_status(64);
+}
+
+#[test]
 fn a_wait_shows_the_holder_and_our_place_until_ctrl_c() {
     let site = Site::new();
     let holder = site.hold(&["--label", "backup\x1b[2J", "job"]);

@@ -103,6 +103,18 @@ fn a_signal_that_the_caller_ignores_stays_ignored() {
 }
 
 #[test]
+fn a_wait_goes_on_after_a_signal_that_is_not_fatal() {
+    let site = Site::new();
+    let _holder = site.hold(&["job"]);
+    let waiter = site.queue("job", &["run", "job", "true"]);
+    for signal in [Signal::STOP, Signal::CONT, Signal::WINCH] {
+        waiter.signal(signal);
+    }
+    site.let_go();
+    waiter.finish().exits(0).silently();
+}
+
+#[test]
 fn a_signal_during_the_wait_leaves_the_queue() {
     let site = Site::new();
     let _holder = site.hold(&["job"]);

@@ -14,6 +14,7 @@ fn bad_usage_is_64_and_names_the_cause() {
         ("leasehold run -s -x job true", "cannot be used"),
         ("leasehold run -n -w 1 job true", "cannot be used"),
         ("leasehold run -w soon job true", "90s"),
+        ("leasehold run -w -1 job true", "90s"),
         ("leasehold run -E 256 job true", "256"),
         ("leasehold run --permits 0 job true", "--permits"),
         ("leasehold run --max-runtime 0 job true", "more than zero"),
@@ -39,6 +40,26 @@ fn the_address_goes_before_or_after_the_subcommand() {
 }
 
 #[test]
+fn an_address_given_as_an_option_does_not_reach_the_command() {
+    let line = r#"url=$LEASEHOLD_URL; unset LEASEHOLD_URL; leasehold run --url "$url" job env"#;
+    let outcome = Site::new().shell(line).finish().exits(0).prints("LEASEHOLD_TOKEN");
+    assert!(!outcome.stdout.contains("redis://"), "{outcome:?}");
+}
+
+#[test]
+fn an_empty_password_file_variable_counts_as_unset() {
+    Site::new().shell("LEASEHOLD_PASSWORD_FILE= leasehold run job true").finish().exits(0);
+}
+
+#[test]
+fn a_name_may_begin_with_a_dash() {
+    let site = Site::new();
+    for line in ["-- -job printenv", "-- -job -- printenv", "-c printenv -- -job"] {
+        site.shell(&format!("leasehold run {line}")).finish().exits(0).prints("LEASEHOLD_NAME=-job");
+    }
+}
+
+#[test]
 fn an_unreachable_server_is_69_and_never_busy() {
     let site = Site::new();
     site.redis.node(0).kill();
@@ -57,6 +78,9 @@ fn the_password_can_come_from_a_file_and_is_never_shown() {
         site.run(&["--help"]).exits(0),
         site.run(&["run", "-vv", "job", "true"]).exits(0).says("token"),
         site.run(&[&with_password, "list"]).exits(64),
+        site.run(&["--url", &with_password[.."redis://".len() + 1], "list", "*", &with_password]).exits(64),
+        site.run(&["list", "--password-file", &with_password]).exits(64),
+        site.run(&["run", "job", &with_password]).exits(127),
         site.run(&["list", "--url", &with_password.replace("word", "typo")]).exits(77),
     ];
     site.url = format!("{}?grace=off", site.redis.node(0).url());

@@ -1,16 +1,14 @@
-//! Linux: subreapers, `/proc`, and a timer that fires on waking from suspend.
+//! Linux: subreapers, `/proc`, and a timer that outlasts a suspend and ends a stop.
 
-use std::{
-    fs, io,
-    os::fd::{AsFd, BorrowedFd},
-    sync::LazyLock,
-    time::Duration,
+use std::{fs, io, os::fd::BorrowedFd, sync::LazyLock, time::Duration};
+
+use nix::sys::{
+    signal::{SigEvent, SigevNotify, Signal::SIGCONT},
+    timer::{Expiration, Timer, TimerSetTimeFlags},
 };
-
 use rustix::{
-    event::{PollFd, PollFlags, poll},
     process::{self, Pid, Signal},
-    time::{self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec},
+    time::ClockId,
 };
 
 pub const ADOPTS_ORPHANS: bool = true;
@@ -70,15 +68,24 @@ fn pids_by_namespace(process: &str) -> Vec<i32> {
     pids.filter_map(|pid| pid.parse().ok()).collect()
 }
 
-pub fn wait_for_input(sources: [BorrowedFd; 2], until: Option<Duration>) -> io::Result<()> {
-    // The timeout of `poll` stands still during suspend.
-    let timer = time::timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)?;
-    if let Some(until) = until {
-        let setting =
-            Itimerspec { it_interval: Timespec::default(), it_value: until.try_into().map_err(io::Error::other)? };
-        time::timerfd_settime(&timer, TimerfdTimerFlags::ABSTIME, &setting)?;
+/// Rings with SIGCONT, so it also wakes a process that has been stopped.
+pub struct Alarm(Timer);
+
+impl Alarm {
+    /// For a process that is stopped again between the ring and its work.
+    const REPEAT: Duration = Duration::from_millis(20);
+
+    pub fn new() -> io::Result<Self> {
+        let ring = SigEvent::new(SigevNotify::SigevSignal { signal: SIGCONT, si_value: 0 });
+        Ok(Self(Timer::new(nix::time::ClockId::CLOCK_BOOTTIME, ring)?))
     }
-    let sources = [sources[0], sources[1], timer.as_fd()];
-    let mut sources = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
-    super::ignore_interruption(poll(&mut sources, None))
+
+    /// One of `sources` must turn readable on SIGCONT.
+    pub fn wait_for_input(&mut self, sources: [BorrowedFd; 2], until: Option<Duration>) -> io::Result<()> {
+        if let Some(until) = until {
+            let rings = Expiration::IntervalDelayed(until.into(), Self::REPEAT.into());
+            self.0.set(rings, TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
+        }
+        super::poll_input(sources, None)
+    }
 }

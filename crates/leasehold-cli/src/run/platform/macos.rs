@@ -8,7 +8,6 @@ use std::{
 };
 
 use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
     process::{Pid, getpid},
     time::ClockId,
 };
@@ -54,11 +53,16 @@ pub fn pid(number: i32) -> Option<Pid> {
     Pid::from_raw(number)
 }
 
-pub fn wait_for_input(sources: [BorrowedFd; 2], until: Option<Duration>) -> io::Result<()> {
-    // The timeout of `poll` stands still during sleep, so it is kept short.
-    const LONGEST: Duration = Duration::from_millis(250);
-    let timeout = until.map(|until| until.saturating_sub(super::now()).min(LONGEST));
-    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-    let mut sources = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
-    super::ignore_interruption(poll(&mut sources, timeout.as_ref()))
+pub struct Alarm;
+
+impl Alarm {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    pub fn wait_for_input(&mut self, sources: [BorrowedFd; 2], until: Option<Duration>) -> io::Result<()> {
+        // The timeout of `poll` stands still during sleep, so it is kept short.
+        const LONGEST: Duration = Duration::from_millis(250);
+        super::poll_input(sources, until.map(|until| until.saturating_sub(super::now()).min(LONGEST)))
+    }
 }
