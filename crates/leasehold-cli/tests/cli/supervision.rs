@@ -147,6 +147,13 @@ fn killing_the_keeper_kills_the_tree_and_then_frees_the_lock() {
 }
 
 #[test]
+fn a_kill_by_name_or_by_command_line_would_spare_the_keeper() {
+    let site = Site::new();
+    let line = r"cat /proc/$PPID/comm; tr -d '\0' < /proc/$PPID/cmdline";
+    assert_eq!(site.run(&["run", "job", "-c", line]).exits(0).stdout, "lease-keeper\nlease-keeper");
+}
+
+#[test]
 fn a_stopped_keeper_is_continued() {
     let site = Site::new();
     let job = start_stubborn(&site, &["--kill-after", "0"]);

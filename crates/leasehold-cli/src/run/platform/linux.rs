@@ -1,6 +1,14 @@
 //! Linux: subreapers, `/proc`, and a timer that outlasts a suspend and ends a stop.
 
-use std::{fs, io, os::fd::BorrowedFd, sync::LazyLock, time::Duration};
+use std::{
+    ffi::CStr,
+    fs::{self, File},
+    io,
+    os::{fd::BorrowedFd, unix::fs::FileExt},
+    str::FromStr,
+    sync::LazyLock,
+    time::Duration,
+};
 
 use nix::sys::{
     signal::{SigEvent, SigevNotify, Signal::SIGCONT},
@@ -23,9 +31,27 @@ pub fn die_with_parent() {
     let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
 }
 
-/// So that `killall -9 leasehold` leaves the keeper to clean up.
+/// So that `killall -9 leasehold` and `pkill -9 -f leasehold` leave the keeper to clean up.
 pub fn rename_to_keeper() {
-    let _ = rustix::thread::set_name(c"lease-keeper");
+    const NAME: &CStr = c"lease-keeper";
+    let _ = rustix::thread::set_name(NAME);
+    let _ = overwrite_arguments(NAME.to_bytes());
+}
+
+fn overwrite_arguments(title: &[u8]) -> Option<()> {
+    let (start, end): (u64, u64) = (stat_field("self", 48)?, stat_field("self", 49)?);
+    let mut arguments = title.to_vec();
+    arguments.resize(end.checked_sub(start)?.try_into().ok()?, 0);
+    *arguments.last_mut()? = 0;
+    File::options().write(true).open("/proc/self/mem").ok()?.write_all_at(&arguments, start).ok()
+}
+
+/// A field after the name, by its number in proc_pid_stat(5).
+fn stat_field<T: FromStr>(process: &str, field: usize) -> Option<T> {
+    // "number (name) state parent ...", where the name may hold any bytes.
+    let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
+    let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+    after_name.split_whitespace().nth(field - 3)?.parse().ok()
 }
 
 pub fn sent_by_kernel(info: &libc::siginfo_t) -> bool {
@@ -43,11 +69,8 @@ pub fn own_number() -> io::Result<i32> {
 pub fn process_table() -> Vec<(i32, i32)> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     Vec::from_iter(entries.filter_map(|entry| {
-        let number = entry.file_name().to_str()?.parse().ok()?;
-        // "number (name) state parent ...", where the name may hold any bytes.
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
-        Some((number, after_name.split_whitespace().nth(1)?.parse().ok()?))
+        let process = entry.file_name().into_string().ok()?;
+        Some((process.parse().ok()?, stat_field(&process, 4)?))
     }))
 }
 
