@@ -29,6 +29,8 @@ pub enum Metric {
     RedisCpu,
     RedisCpuPerGrant,
     LongestScript,
+    /// Tells a script that is slow from one that the kernel put aside once.
+    ScriptsOver1Ms,
     Locks,
     Lease,
     Lost,
@@ -56,6 +58,7 @@ impl Metric {
             Self::RedisCpu => "Redis CPU, % of a core",
             Self::RedisCpuPerGrant => "Redis CPU µs a grant",
             Self::LongestScript => "longest script, ms",
+            Self::ScriptsOver1Ms => "scripts over 1 ms, %",
             Self::Locks => "locks",
             Self::Lease => "lease, s",
             Self::Lost => "locks lost",

@@ -37,7 +37,7 @@ impl Meter {
     pub fn stop(mut self) -> Result<Cost> {
         let (after, before) = (totals(&mut self.primaries)?, self.before);
         let seconds = seconds(now() - self.started);
-        let mut longest_script_us = 0;
+        let mut slow_scripts_us = Vec::new();
         for primary in &mut self.primaries {
             // Id, time, microseconds and arguments; then fields that differ between servers.
             for entry in redis::cmd("SLOWLOG").arg(("GET", -1)).query::<Vec<Vec<Value>>>(primary)? {
@@ -45,7 +45,7 @@ impl Meter {
                 let words: Vec<Vec<u8>> = redis::from_redis_value_ref(words)?;
                 let is = |name: &&str| words[0].eq_ignore_ascii_case(name.as_bytes());
                 if SCRIPT_COMMANDS.iter().any(is) {
-                    longest_script_us = redis::from_redis_value_ref::<u64>(micros)?.max(longest_script_us);
+                    slow_scripts_us.push(redis::from_redis_value_ref(micros)?);
                 }
             }
         }
@@ -55,24 +55,26 @@ impl Meter {
             script_us: after.script_us - before.script_us,
             cpu_seconds: after.cpu_seconds - before.cpu_seconds,
         };
-        Ok(Cost { spent, seconds, longest_script_us })
+        Ok(Cost { spent, seconds, slow_scripts_us })
     }
 }
 
 pub struct Cost {
     spent: Totals,
     seconds: f64,
-    longest_script_us: u64,
+    slow_scripts_us: Vec<f64>,
 }
 
 impl Cost {
     pub fn sample(&self, grants: usize, tasks: usize) -> Sample {
         let Totals { commands, script_calls, script_us, cpu_seconds } = self.spent;
         let (grants, tasks) = (grants as f64, tasks as f64);
+        let slow_ms = || self.slow_scripts_us.iter().map(|micros| micros / 1e3);
         let figures = [
             (Metric::CommandRate, commands / self.seconds),
             (Metric::RedisCpu, 100.0 * cpu_seconds / self.seconds),
-            (Metric::LongestScript, self.longest_script_us as f64 / 1e3),
+            (Metric::LongestScript, slow_ms().fold(0.0, f64::max)),
+            (Metric::ScriptsOver1Ms, 100.0 * slow_ms().filter(|ms| *ms > 1.0).count() as f64 / script_calls),
             (Metric::ScriptsPerTask, script_calls / self.seconds / tasks),
             (Metric::CommandsPerGrant, commands / grants),
             (Metric::ScriptPerGrant, script_us / grants),

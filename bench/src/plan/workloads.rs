@@ -8,7 +8,7 @@ use crate::clock::{MICROSECOND, MILLISECOND, SECOND};
 use crate::protocol::{Primitive, Topology};
 use crate::results::Metric::{self, *};
 
-const COST: &[Metric] = &[Rate, ScriptPerGrant, RedisCpuPerGrant, CommandsPerGrant, LongestScript];
+const COST: &[Metric] = &[Rate, ScriptPerGrant, RedisCpuPerGrant, CommandsPerGrant, LongestScript, ScriptsOver1Ms];
 const CONTENTION: &[Metric] = &[Rate, WaitP99, WaitMost, Hold, Idle, CommandRate, ScriptPerGrant];
 const SHARING: &[Metric] = &[Rate, WaitP99, WaitMost, Hold, PeakHolders, CommandRate, ScriptPerGrant];
 /// For rows whose cycles are so alike that a short round gives the same figure.
@@ -203,7 +203,7 @@ fn waiting_grant() -> Workload {
 fn waiting_idle() -> Workload {
     let (row, shape) = ("1,000 clients", Shape { hold: 3600 * SECOND, ..Shape::contended(1, 1000) });
     let about = "clients queue behind a holder that never lets go; each renews its place every 3 s";
-    Workload::new("waiting-idle", about, &[ScriptsPerTask, CommandRate, RedisCpu, LongestScript])
+    Workload::new("waiting-idle", about, &[ScriptsPerTask, CommandRate, RedisCpu, LongestScript, ScriptsOver1Ms])
         .method(Method::Cycles(6.0))
         .row(row, CLIENT_PER_TASK, shape)
         .goals([Goal::new(row, ScriptsPerTask, Under(1.0))])
@@ -223,7 +223,7 @@ fn command_line() -> Workload {
 fn held() -> Workload {
     let goal = |metric, bound| Goal::new(LEASEHOLD.label, metric, bound);
     let about = "1 client keeps many locks; each round is one lease";
-    Workload::new("held", about, &[Locks, Lease, Lost, BytesPerLock, RedisCpu, LongestScript])
+    Workload::new("held", about, &[Locks, Lease, Lost, BytesPerLock, RedisCpu, LongestScript, ScriptsOver1Ms])
         .method(Method::Held)
         .rows(Shape::SOLO, &[LEASEHOLD])
         .goals([goal(Lost, AlwaysUnder(1.0)), goal(BytesPerLock, AlwaysUnder(1024.0))])
