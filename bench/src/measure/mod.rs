@@ -15,7 +15,7 @@ use crate::plan::contenders::{Language, NO_LOCK, Role};
 use crate::plan::{Entry, Method, Shape, Workload};
 use crate::protocol::Topology;
 use crate::results::{Metric, Row};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use held::Held;
 use history::Overlap;
 use sites::Sites;
@@ -168,10 +168,16 @@ impl Bench {
                     .await?;
             }
             Method::Cycles(multiple) => {
-                let sample = round::run(&mut self.workers, target, contender, shape, nanos(seconds * multiple)).await?;
-                let granted = sample.contains_key(&Metric::Rate) || !workload.columns.contains(&Metric::Rate);
-                ensure!(granted, NoGrant);
-                row.rounds.push(sample);
+                // A contender that is slow to start gets a second, longer try.
+                for stretch in [1.0, 5.0] {
+                    let length = nanos(seconds * multiple * stretch);
+                    let sample = round::run(&mut self.workers, target, contender, shape, length).await?;
+                    if sample.contains_key(&Metric::Rate) || !workload.columns.contains(&Metric::Rate) {
+                        row.rounds.push(sample);
+                        return Ok(());
+                    }
+                }
+                bail!(NoGrant);
             }
         }
         Ok(())

@@ -8,7 +8,7 @@ use super::sites::Target;
 use super::workers::Workers;
 use crate::clock::{self, MILLISECOND, Nanos, SECOND, now};
 use crate::plan::Shape;
-use crate::plan::contenders::{COMMAND, Contender};
+use crate::plan::contenders::{COMMAND, Contender, Language};
 use crate::protocol::Job;
 use crate::results::{Metric, Sample};
 use anyhow::{Context, Result, ensure};
@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 /// How long workers get to connect, and to report once the round has ended.
 const PATIENCE: Nanos = 60 * SECOND;
 
-/// Returns no rate if nothing was granted.
+/// Returns no rate if nothing was granted in the timed part.
 pub async fn run(
     workers: &mut Workers,
     target: &Target,
@@ -68,6 +68,8 @@ async fn measure(
     // The first stretch is not timed: tasks start one by one, and on one name they stampede.
     let per_task = if shape.contended { MILLISECOND / 2 } else { MILLISECOND / 20 };
     let ramp = 30 * MILLISECOND + 2 * round_trip + (shape.processes * shape.tasks) as Nanos * per_task;
+    // Redisson's threads also have subscriptions to set up.
+    let ramp = if contender.language == Language::Java { 3 * ramp } else { ramp };
     let began = now();
     let end = began + ramp + length;
     try_join_all(workers.iter_mut().map(|worker| worker.start(end))).await?;
@@ -83,10 +85,12 @@ async fn measure(
 
     let on_our_clock = cycles.iter().all(|cycle| (began..=end + PATIENCE).contains(&cycle.asked));
     ensure!(on_our_clock, "its worker does not read CLOCK_MONOTONIC");
+    // A machine that stalls the driver can leave too little of the round to go by.
+    let timed = window.end - window.start > length / 2;
     let history = History::new(cycles, window);
     let mut sample = cost.sample(history.grants(), shape.processes * shape.tasks);
     sample.insert(Metric::RoundTrip, round_trip as f64 / MILLISECOND as f64);
-    sample.extend((history.grants() > 0).then(|| (Metric::Rate, history.rate())));
+    sample.extend((timed && history.grants() > 0).then(|| (Metric::Rate, history.rate())));
     if shape.contended {
         sample.insert(Metric::PeakHolders, history.check_exclusion(shape)? as f64);
         sample.extend(history.contention(round_trip));

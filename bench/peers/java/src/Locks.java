@@ -9,12 +9,15 @@ import org.redisson.api.RLock;
 import org.redisson.api.RReadWriteLock;
 import org.redisson.api.RSemaphore;
 import org.redisson.api.RedissonClient;
+import org.redisson.config.BaseConfig;
 import org.redisson.config.Config;
 
 /** Redisson's locks. Only the latest client stays open, so old ones put no load on Redis. */
 final class Locks {
   /** The default of 64 would make threads queue for a connection. */
   private static final int POOL_SIZE = 256;
+
+  private static final int KEEP_IDLE_MS = 600_000;
 
   interface Acquire {
     boolean within(long waitMs) throws InterruptedException;
@@ -79,17 +82,20 @@ final class Locks {
     String[] urls =
         Arrays.stream(servers.split(",")).map(server -> "redis://" + server).toArray(String[]::new);
     Config config = new Config();
-    switch (job.topology()) {
-      case "sentinel" ->
-          config
-              .useSentinelServers()
-              .setMasterName(job.service())
-              .addSentinelAddress(urls)
-              .setMasterConnectionPoolSize(POOL_SIZE);
-      case "cluster" ->
-          config.useClusterServers().addNodeAddress(urls).setMasterConnectionPoolSize(POOL_SIZE);
-      default -> config.useSingleServer().setAddress(urls[0]).setConnectionPoolSize(POOL_SIZE);
-    }
+    BaseConfig<?> deployment =
+        switch (job.topology()) {
+          case "sentinel" ->
+              config
+                  .useSentinelServers()
+                  .setMasterName(job.service())
+                  .addSentinelAddress(urls)
+                  .setMasterConnectionPoolSize(POOL_SIZE);
+          case "cluster" ->
+              config.useClusterServers().addNodeAddress(urls).setMasterConnectionPoolSize(POOL_SIZE);
+          default -> config.useSingleServer().setAddress(urls[0]).setConnectionPoolSize(POOL_SIZE);
+        };
+    // By default its pool would shrink while the other contenders take their turns.
+    deployment.setIdleConnectionTimeout(KEEP_IDLE_MS);
     client = Redisson.create(config);
   }
 }
