@@ -34,12 +34,14 @@ impl History {
         self.cycles.iter().filter(|cycle| self.window.contains(&cycle.granted))
     }
 
-    pub fn grants(&self) -> usize {
-        self.granted().count()
+    pub fn grants_in(&self, stretch: &Range<Nanos>) -> usize {
+        self.granted().filter(|cycle| stretch.contains(&cycle.granted)).count()
     }
 
-    pub fn rate(&self) -> f64 {
-        self.grants() as f64 / seconds(self.window.end - self.window.start)
+    /// Grants a second, if there were any.
+    pub fn rate(&self) -> Option<f64> {
+        let grants = self.granted().count();
+        (grants > 0).then(|| grants as f64 / seconds(self.window.end - self.window.start))
     }
 
     /// Checks that the holders of one name never conflicted, and returns the most at once.
@@ -135,7 +137,7 @@ mod tests {
         let served = Cycle { asked: 199 * ms, granted: 200 * ms, released: 201 * ms, shared: false };
         let starved = Cycle { asked: 50 * ms, ..Cycle::default() };
         let history = History::new(vec![served, starved], 100 * ms..600 * ms);
-        assert_eq!(history.rate(), 2.0);
+        assert_eq!(history.rate(), Some(2.0));
         let sample = history.contention(ms);
         assert_eq!((sample[&Metric::WaitP99], sample[&Metric::WaitP99CutShort]), (550.0, 1.0));
     }

@@ -27,18 +27,6 @@ pub async fn run(
     shape: &Shape,
     length: Nanos,
 ) -> Result<Sample> {
-    let deadline = now() + length + PATIENCE;
-    let measured = timeout(clock::until(deadline), measure(workers, target, contender, shape, length));
-    measured.await.ok().with_context(|| format!("no answer in {} s", PATIENCE / SECOND))?
-}
-
-async fn measure(
-    workers: &mut Workers,
-    target: &Target,
-    contender: &Contender,
-    shape: &Shape,
-    length: Nanos,
-) -> Result<Sample> {
     static ROUNDS: AtomicUsize = AtomicUsize::new(0);
     let round = ROUNDS.fetch_add(1, Ordering::Relaxed);
     let name = |process: usize, task: usize| {
@@ -58,10 +46,10 @@ async fn measure(
     };
 
     let workers = workers.get(contender.language, shape.processes)?;
-    try_join_all(workers.iter_mut().enumerate().map(|(process, worker)| worker.prepare(job(process)))).await?;
+    all(workers.iter_mut().enumerate().map(|(process, worker)| worker.prepare(job(process)))).await?;
     let readers = match shape.readers_holding {
         0 => None,
-        count => Some(Readers::hold(target, name(0, 0), count).await?),
+        count => Some(patiently(Readers::hold(target, name(0, 0), count)).await?),
     };
     let (round_trip, primaries) = (target.round_trip()?, target.connect_to_primaries()?);
 
@@ -72,31 +60,41 @@ async fn measure(
     let ramp = if contender.language == Language::Java { 3 * ramp } else { ramp };
     let began = now();
     let end = began + ramp + length;
-    try_join_all(workers.iter_mut().map(|worker| worker.start(end))).await?;
+    all(workers.iter_mut().map(|worker| worker.start(end))).await?;
     sleep(clock::until(began + ramp)).await;
     let meter = Meter::start(primaries)?;
-    let window = meter.started..end;
+    let metered = meter.started..end;
     sleep(clock::until(end)).await;
     let cost = meter.stop()?;
-    let cycles = try_join_all(workers.iter_mut().map(|worker| worker.collect())).await?.concat();
+    let cycles = all(workers.iter_mut().map(|worker| worker.collect())).await?.concat();
     if let Some(readers) = readers {
-        readers.release().await?;
+        patiently(readers.release()).await?;
     }
 
     let on_our_clock = cycles.iter().all(|cycle| (began..=end + PATIENCE).contains(&cycle.asked));
     ensure!(on_our_clock, "its worker does not read CLOCK_MONOTONIC");
-    // A machine that stalls the driver can leave too little of the round to go by.
-    let timed = window.end - window.start > length / 2;
-    let history = History::new(cycles, window);
-    let mut sample = cost.sample(history.grants(), shape.processes * shape.tasks);
+
+    let history = History::new(cycles, began + ramp..end);
+    // A busy Redis is slow to answer the meter, which then starts later than the timed part.
+    let mut sample = cost.sample(history.grants_in(&metered), shape.processes * shape.tasks);
     sample.insert(Metric::RoundTrip, round_trip as f64 / MILLISECOND as f64);
-    sample.extend((timed && history.grants() > 0).then(|| (Metric::Rate, history.rate())));
+    sample.extend(history.rate().map(|rate| (Metric::Rate, rate)));
     if shape.contended {
         sample.insert(Metric::PeakHolders, history.check_exclusion(shape)? as f64);
         sample.extend(history.contention(round_trip));
     }
     if contender.label == COMMAND.label {
-        sample.extend(probes::wrapper_memory(target, &name(0, shape.tasks)).await?);
+        sample.extend(patiently(probes::wrapper_memory(target, &name(0, shape.tasks))).await?);
     }
     Ok(sample)
+}
+
+/// Waits for a step of all workers.
+async fn all<T>(steps: impl Iterator<Item = impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    patiently(try_join_all(steps)).await
+}
+
+async fn patiently<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
+    let done = timeout(clock::until(now() + PATIENCE), step).await;
+    done.ok().with_context(|| format!("no answer in {} s", PATIENCE / SECOND))?
 }

@@ -27,8 +27,9 @@ impl Meter {
     pub fn start(mut primaries: Vec<Connection>) -> Result<Self> {
         for primary in &mut primaries {
             let threshold = ("slowlog-log-slower-than", (SLOW_CALL_MS * 1000.0) as u64);
-            redis::cmd("CONFIG").arg(("SET", threshold, "slowlog-max-len", 100_000)).exec(primary)?;
-            redis::cmd("SLOWLOG").arg("RESET").exec(primary)?;
+            let mut log = redis::pipe();
+            log.cmd("CONFIG").arg(("SET", threshold, "slowlog-max-len", 100_000));
+            log.cmd("SLOWLOG").arg("RESET").exec(primary)?;
         }
         let before = totals(&mut primaries)?;
         Ok(Self { primaries, before, started: now() })
