@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use slotmap::Key;
 
+use super::callers::State;
 use super::line::MOST_GRANTS_IN_A_TURN;
 use super::nodes::Flight;
 use super::ticket::{Lane, Leg, Stage, Stamp, Standing, Ticket, TicketId};
@@ -15,6 +16,8 @@ use crate::time::Time;
 
 /// An uncontended operation weighs one. This much takes Redis well under a millisecond.
 const BATCH_WEIGHT: usize = 128;
+/// A batch of contended operations then fits the script's budget.
+const CONTENDED_WEIGHT: usize = 4;
 /// What may be in flight to one node, and so the most that a renewal waits behind.
 const FLIGHT_WEIGHT: usize = 64 * BATCH_WEIGHT;
 
@@ -100,7 +103,7 @@ impl Engine {
                         )
                     });
                     batch.repeats |= leg.in_doubt;
-                    flight.weight += self.weight(&op, leg);
+                    flight.weight += self.weight(&op, ticket, leg);
                     batch.ops.push(op);
                     let leg = &mut self.tickets[id].legs[copy];
                     leg.in_flight = Some(batch.request);
@@ -167,11 +170,23 @@ impl Engine {
     }
 
     /// About how many uncontended operations Redis could do in the time of this one.
-    fn weight(&self, op: &Op, leg: &Leg) -> usize {
-        let contended = op.claim.mode != Mode::Exclusive
-            || matches!(op.verb, Verb::Commit { .. })
-            || matches!(leg.standing, Standing::Busy(_) | Standing::Closed { .. });
+    fn weight(&self, op: &Op, ticket: &Ticket, leg: &Leg) -> usize {
+        // Were one of a line deferred, those behind it could overtake it.
+        let in_company = |caller| !matches!(self.callers[caller].state, State::Waiting { ahead: None, behind: None });
+        let contended = match op.verb {
+            Verb::Acquire { wait, .. } => leg.contended || (wait && ticket.caller.is_some_and(in_company)),
+            Verb::Commit { .. } => true,
+            Verb::Renew { .. } => leg.contended && op.claim.mode != Mode::Exclusive,
+            Verb::Release { .. } => leg.contended,
+        };
         let size = op.claim.key.len() + op.claim.value.as_ref().map_or(0, |value| value.len());
-        (if contended || self.shape == Shape::Cluster { 3 } else { 1 }) + size / 256
+        let steps = if contended {
+            CONTENDED_WEIGHT
+        } else if self.shape == Shape::Cluster {
+            3
+        } else {
+            1
+        };
+        steps + size / 256
     }
 }

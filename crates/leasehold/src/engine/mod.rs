@@ -4,8 +4,10 @@
 //! that keeps a copy of the lock. Every event updates a leg and then *reviews* its ticket, which decides afresh what
 //! the caller may be told and what to send next. No decision depends on the order in which events came.
 
+mod answers;
 mod callers;
 mod dispatch;
+mod epochs;
 mod holding;
 mod line;
 mod nodes;

@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::epochs::EpochLog;
 use super::ticket::{Stage, Stamp, Standing, TicketId};
 use super::{Action, Engine};
 use crate::Error;
@@ -34,7 +35,7 @@ pub(super) struct Node {
     pub round_trip: Duration,
     /// Requests up to this one may have overtaken a release that had to be sent again.
     pub overtaken_until: u64,
-    pub epochs: super::replies::EpochLog,
+    pub epochs: EpochLog,
 }
 
 pub(super) struct Flight {

@@ -96,6 +96,8 @@ pub(super) struct Leg {
     pub visit: Option<usize>,
     /// News came while a request was in flight, so its answer may be out of date.
     pub outdated: bool,
+    /// It has met others, so its operations cost Redis more.
+    pub contended: bool,
     /// Grants in a row that took half their lease to arrive.
     pub slow_grants: u8,
 }

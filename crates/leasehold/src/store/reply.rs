@@ -32,8 +32,10 @@ pub(crate) enum Outcome {
     Revoked,
     /// Not run, or not to its end: send it again at once.
     Deferred,
-    /// Not run: the slot is migrating or elsewhere, or the witnesses must be asked first.
+    /// Not run: the slot is migrating or elsewhere.
     Misplaced,
+    /// Not run: the witnesses must be asked first.
+    Stale,
 }
 
 /// One operation's outcome, and the epoch that it ran in (zero in a migrating slot).
@@ -64,7 +66,11 @@ impl Reply {
         for ops in batch.slots() {
             let slot = slots.split_off_first()?;
             if let Some(refusal) = text(slot) {
-                let outcome = if refusal == "late" { Outcome::Deferred } else { Outcome::Misplaced };
+                let outcome = match refusal {
+                    "late" => Outcome::Deferred,
+                    "stale" => Outcome::Stale,
+                    _ => Outcome::Misplaced,
+                };
                 reply.answers.extend(ops.iter().map(|_| Answer { outcome: outcome.clone(), epoch: 0 }));
                 continue;
             }

@@ -1,0 +1,39 @@
+//! What a node's replies have shown of its epochs. The scripts enforce them; this only reports on them.
+
+use std::time::Duration;
+
+use crate::store::Reply;
+use crate::telemetry;
+use crate::time::Time;
+
+#[derive(Default)]
+pub(super) struct EpochLog {
+    closed_until: Time,
+    evicted_keys: Option<u64>,
+    /// An eviction can take the marker, and with it the server's count of strikes.
+    evicted_in_grace: bool,
+    warned_of_grace: bool,
+}
+
+impl EpochLog {
+    /// Returns whether the node keeps evicting.
+    pub fn note(&mut self, reply: &Reply, grace: Option<Duration>, now: Time) -> bool {
+        let (was_closed, closed) = (now < self.closed_until, !reply.closed_for.is_zero());
+        let rose = self.evicted_keys.replace(reply.evicted_keys).is_some_and(|seen| seen < reply.evicted_keys);
+        let evicting = reply.evicting || (closed && was_closed && rose && self.evicted_in_grace);
+        self.evicted_in_grace = rose || (self.evicted_in_grace && was_closed);
+        if closed {
+            if !was_closed {
+                telemetry::grace_began(reply.closed_for);
+            }
+            self.closed_until = now + reply.closed_for;
+        }
+        if let (Some(ours), Some(theirs)) = (grace, reply.marker_grace)
+            && ours.abs_diff(theirs) >= Duration::from_millis(1)
+            && !std::mem::replace(&mut self.warned_of_grace, true)
+        {
+            telemetry::grace_differs(ours, theirs);
+        }
+        evicting
+    }
+}
