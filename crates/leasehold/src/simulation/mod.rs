@@ -18,5 +18,6 @@ mod rules;
 mod scenes;
 mod scripts;
 mod server;
+mod steps;
 mod weather;
 mod world;

@@ -1,8 +1,9 @@
 //! Each safety rule is needed: a scene that keeps every promise with the rule breaks one without it.
 
 use super::checks::Breach::{self, FalseTrust, Ghost, Loss, Overlap, Stall, Token};
-use super::scenes::{self, GRACE};
+use super::scenes;
 use super::scripts::Scripts;
+use super::steps::GRACE;
 use super::world::{CLIENTS, Setup, World, ms};
 use crate::engine::{Rule, TAKEN_OUT};
 use crate::settings::Shape::{self, Cluster, Quorum, Sentinel, Single};

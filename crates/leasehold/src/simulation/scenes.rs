@@ -4,90 +4,17 @@
 
 use std::time::Duration;
 
-use super::calls::{Cue, Phase, Plan};
+use super::calls::{Phase, Plan};
 use super::checks::Breach;
-use super::deployment::{HOSTS, Lags, Migration};
+use super::deployment::Migration;
 use super::faults::Fault;
 use super::network::Ways;
+use super::steps::{AT_ONCE, GRACE, MOMENT};
 use super::world::{FOR_GOOD, World, ms};
 use crate::Mode;
 
-pub const GRACE: Duration = ms(10_000);
-const MOMENT: Duration = ms(50);
-const AT_ONCE: Lags = [Duration::ZERO; HOSTS];
 const PERMIT: Mode = Mode::Permits { taken: 1, of: 2 };
 const KEY: &str = "lock:{b}1";
-
-impl World {
-    fn ask_for(&mut self, client: usize, mode: Mode) -> usize {
-        let call = self.plan(Duration::ZERO, Plan::new(client, 0, mode));
-        self.run_for(MOMENT);
-        call
-    }
-
-    fn wait(&mut self, client: usize) -> usize {
-        self.ask_for(client, Mode::Exclusive)
-    }
-
-    fn expect_grant(&mut self, call: usize, limit: Duration, otherwise: Breach) {
-        let granted = self.run_until(limit, |world| world.calls[call].grant.is_some());
-        self.require(granted, otherwise, format_args!("call {call} is not granted within {limit:?}"));
-    }
-
-    fn hold_as(&mut self, client: usize, mode: Mode) -> usize {
-        let call = self.plan(Duration::ZERO, Plan::new(client, 0, mode));
-        self.expect_grant(call, MOMENT, Breach::Stall);
-        call
-    }
-
-    fn hold(&mut self, client: usize) -> usize {
-        self.hold_as(client, Mode::Exclusive)
-    }
-
-    fn let_go(&mut self, call: usize) {
-        self.cue(call, Some(Duration::ZERO), Cue::LetGo);
-        self.run_for(MOMENT);
-    }
-
-    /// Leaves the client connected, with a fresh round.
-    fn hold_briefly(&mut self, client: usize) {
-        let call = self.hold(client);
-        self.let_go(call);
-    }
-
-    fn cut(&mut self, client: usize, hosts: &[usize], lasting: Duration) {
-        self.inject(Fault::Cut(client, hosts.to_vec(), Ways::both(lasting)));
-    }
-
-    fn isolate(&mut self, client: usize, lasting: Duration) {
-        self.cut(client, &[0, 1, 2, 3, 4], lasting);
-    }
-
-    fn restart_now(&mut self, host: usize, from_snapshot: bool) {
-        self.inject(Fault::Restart { host, down: Duration::ZERO, from_snapshot });
-    }
-
-    /// The old primary never hears of it.
-    fn depose(&mut self) {
-        let mut lags = AT_ONCE;
-        lags[self.config.primaries[0]] = FOR_GOOD;
-        self.inject(Fault::FailOver(0, lags));
-    }
-
-    fn move_slot(&mut self, slot: u16) {
-        self.inject(Fault::Migrate(Migration { slot, pace: ms(1), lags: AT_ONCE }));
-        self.run_for(MOMENT);
-    }
-
-    /// Client 0 holds and is cut off, Redis forgets it, and client 1 asks.
-    fn forget_holder(&mut self, forget: impl FnOnce(&mut Self)) {
-        self.hold(0);
-        self.isolate(0, FOR_GOOD);
-        forget(self);
-        let rival = self.wait(1);
-        self.expect_grant(rival, GRACE * 2, Breach::Stall);
-    }
-}
 
 pub fn holder_is_cut_off(world: &mut World) {
     world.forget_holder(|_| {});
