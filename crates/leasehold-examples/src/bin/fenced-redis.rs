@@ -13,7 +13,7 @@ use leasehold::redis::pipe;
 async fn main() -> anyhow::Result<()> {
     let client = Client::connect(leasehold_examples::address()?).await?;
 
-    let guard = client.mutex("banner").lock().await?;
+    let guard = client.mutex("editing:banner").lock().await?;
     let body = leasehold_examples::ask("What should the banner say?").await?;
     // `Error::Fenced` if a later holder has written.
     client.fenced::<()>("banner", guard.token(), pipe().set("banner", body)).await?;

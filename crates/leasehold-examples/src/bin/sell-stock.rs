@@ -28,7 +28,7 @@ async fn main() -> anyhow::Result<()> {
 
 async fn restock(State(client): State<Client>, Path((item, count)): Path<(String, u64)>) -> Result<String, Refusal> {
     let key = format!("stock:{item}");
-    let guard = lock(&client, &key).await?;
+    let guard = lock(&client, &item).await?;
     client.fenced::<()>(&key, guard.token(), pipe().set(&key, count)).await.map_err(refusal)?;
     Ok(format!("{count} left\n"))
 }
@@ -36,7 +36,7 @@ async fn restock(State(client): State<Client>, Path((item, count)): Path<(String
 async fn buy(State(client): State<Client>, Path(item): Path<String>) -> Result<String, Refusal> {
     let key = format!("stock:{item}");
     // Dropping the guard releases the lock, also on an early return or when the customer hangs up.
-    let guard = lock(&client, &key).await?;
+    let guard = lock(&client, &item).await?;
     // Reading through the fence shuts out a late write of the previous holder, which would outdate what is read.
     let (stock,): (Option<u64>,) = client.fenced(&key, guard.token(), pipe().get(&key)).await.map_err(refusal)?;
     let Some(left) = stock.unwrap_or(0).checked_sub(1) else {
@@ -47,8 +47,8 @@ async fn buy(State(client): State<Client>, Path(item): Path<String>) -> Result<S
     Ok(format!("{left} left\n"))
 }
 
-async fn lock(client: &Client, name: &str) -> Result<Guard, Refusal> {
-    let guard = client.mutex(name).try_lock_for(Duration::from_secs(10)).await.map_err(refusal)?;
+async fn lock(client: &Client, item: &str) -> Result<Guard, Refusal> {
+    let guard = client.mutex(format!("selling:{item}")).try_lock_for(Duration::from_secs(10)).await.map_err(refusal)?;
     guard.ok_or((StatusCode::TOO_MANY_REQUESTS, "many want this item; try again\n".into()))
 }
 
