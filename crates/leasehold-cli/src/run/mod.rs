@@ -101,7 +101,7 @@ fn lost(name: &str, guard: &Guard) -> Failure {
 async fn release(name: &str, guard: Guard, keep_busy: Duration) {
     match guard.unlock_after(keep_busy).await {
         Ok(()) => {}
-        Err(error @ Error::Lost { .. }) => say(format!("the command has ended, but before its release {error}")),
+        Err(error @ Error::Lost { .. }) => say(format!("the command has ended, but {error}")),
         Err(error) => {
             say(format!("the command has ended, but \"{name}\" may stay busy until its lease runs out: {error}"));
         }
