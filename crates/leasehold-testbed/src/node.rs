@@ -70,6 +70,7 @@ struct Inner {
     bus: Option<Endpoint>,
     peers: Option<Link>,
     process: Mutex<Option<Process>>,
+    environment: Mutex<Vec<(String, String)>>,
 }
 
 /// A handle to one Redis server or sentinel of a [`Deployment`](crate::Deployment).
@@ -97,6 +98,7 @@ impl Node {
             bus: (kind == Kind::Cluster).then(|| Endpoint::new(ip, network, index, true)),
             peers: network.map(|network| Link::new(network, Scope::Peers(index))),
             process: Mutex::new(None),
+            environment: Mutex::default(),
         }))
     }
 
@@ -242,6 +244,11 @@ impl Node {
         }
     }
 
+    /// Sets an environment variable for its later lives, as to preload a library that skews its clock.
+    pub fn set_env(&self, name: &str, value: &str) {
+        self.0.environment.lock().push((name.into(), value.into()));
+    }
+
     /// Saves its data, for [`restart_from`](Self::restart_from).
     #[track_caller]
     pub fn snapshot(&self) -> Snapshot {
@@ -291,7 +298,7 @@ impl Node {
         let binary = env::var_os(SERVER_VARIABLE).filter(|name| !name.is_empty()).unwrap_or("redis-server".into());
         let log = fs::File::options().create(true).append(true).open(self.file("log")).expect("a log file");
         let mut command = Command::new(&binary);
-        command.arg(self.file("redis.conf"));
+        command.arg(self.file("redis.conf")).envs(self.0.environment.lock().clone());
         command.args((self.kind() == Kind::Sentinel).then_some("--sentinel"));
         command.stdin(Stdio::null()).stdout(log.try_clone().expect("a log file")).stderr(log);
         let child = process::spawn(command).unwrap_or_else(|error| {

@@ -17,7 +17,7 @@ pub use migration::Migration;
 pub use sentinel::SERVICE;
 
 use crate::node::{Kind, Node};
-use crate::proxy::Network;
+use crate::proxy::{Link, Network, Scope};
 use crate::wait::{PATIENCE, Pending, eventually_ok};
 use redis::FromRedisValue;
 use std::fmt;
@@ -258,6 +258,10 @@ impl Drop for Deployment {
                 let lines: Vec<_> = log.lines().collect();
                 eprintln!("--- {node:?}\n{}", lines[lines.len().saturating_sub(12)..].join("\n"));
             }
+        }
+        // The threads of a held connection would otherwise wait for ever.
+        if let Some(network) = &self.network {
+            Link::new(network, Scope::Everything).cut();
         }
     }
 }

@@ -12,8 +12,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-/// How often held bytes look whether their link has healed.
+/// How often held bytes look whether their link has healed: at first, and at least.
 const RECHECK: Duration = Duration::from_millis(2);
+const SLOWEST_RECHECK: Duration = Duration::from_millis(50);
 /// Past this backlog the sender is left to block, as behind a full TCP window.
 const WINDOW_BYTES: usize = 32 << 20;
 
@@ -69,8 +70,9 @@ impl Pipe {
     pub(super) fn run(&self, network: &Network) {
         let Ok(server) = TcpStream::connect(self.target) else {
             // A refusal is news from the server, which a silent link does not carry either.
+            let refused = Instant::now();
             while !self.cut.load(SeqCst) && self.is_held(network, Direction::Replies) {
-                std::thread::sleep(RECHECK);
+                std::thread::sleep(recheck_after(refused));
             }
             return self.cut();
         };
@@ -106,7 +108,7 @@ impl Pipe {
             while let Some((due, chunk)) = chunks.front() {
                 let wait = due.saturating_duration_since(Instant::now());
                 if !wait.is_zero() || self.is_held(network, direction) {
-                    timeout = Some(if wait.is_zero() { RECHECK } else { wait });
+                    timeout = Some(if wait.is_zero() { recheck_after(*due) } else { wait });
                     break;
                 }
                 // Read after the rules, so that a cut followed by a heal delivers nothing.
@@ -141,6 +143,11 @@ impl Pipe {
             }
         }
     }
+}
+
+/// A client that keeps reconnecting into a black hole leaves hundreds of held connections, which must cost little.
+fn recheck_after(held_since: Instant) -> Duration {
+    (held_since.elapsed() / 4).clamp(RECHECK, SLOWEST_RECHECK)
 }
 
 fn readable_within(socket: &TcpStream, timeout: Duration) -> bool {
