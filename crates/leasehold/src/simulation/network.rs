@@ -97,7 +97,7 @@ impl World {
                 0 => {
                     let until = self.thaw_after(lasting);
                     let mut duplicate = Connection::new(client, request.0.node, host);
-                    (duplicate.accepted, duplicate.stalled_until.out) = (true, until);
+                    (duplicate.accepted, duplicate.stalled_until.out) = (self.connections[connection].accepted, until);
                     self.connections.push(duplicate);
                     self.send(self.connections.len() - 1, Payload::Request(request));
                     self.send(self.connections.len() - 1, Payload::Close);
