@@ -4,11 +4,11 @@ use std::pin::pin;
 use std::task::{Context, Waker};
 
 use leasehold::{Client, Error, Guard};
-use leasehold_testbed::{Link, Recorder, Recording, Topology};
+use leasehold_testbed::{Link, Recorder, Recording};
 use tokio::task::JoinHandle;
 
 use crate::crew::{KEY, NAME};
-use crate::scene::{Scene, connect};
+use crate::scene::Scene;
 use crate::support::{soon, until, until_status, until_waiters};
 
 on_topologies!(all, Scene::roomy:
@@ -31,12 +31,7 @@ impl<'a> Pair<'a> {
     async fn new(scene: &'a Scene) -> Self {
         let (client, rival) = (scene.client("client").await, scene.client("rival").await);
         let pair = Self { scene, client, rival, links: scene.lock_links("client") };
-        if let Topology::Quorum(_) = scene.topology() {
-            // Connecting has waited out the grace period of only a majority.
-            for node in scene.nodes() {
-                connect(&format!("{}?{}", node.url(), scene.options()), "probe").await;
-            }
-        }
+        scene.until_all_grant().await;
         pair.until_linked().await;
         pair
     }

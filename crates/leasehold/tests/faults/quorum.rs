@@ -12,6 +12,7 @@ on_topologies!([quorum, quorum_of_five], Scene::roomy:
 );
 
 async fn costs_no_lock_and_no_pause(scene: &Scene, fault: fn(&Node)) {
+    scene.until_all_grant().await;
     let holders = scene.holders("holder").await;
     let rivals = scene.rivals("rival").await;
     scene.nodes()[..scene.nodes().len() / 2].iter().for_each(fault);

@@ -101,6 +101,13 @@ impl Scene {
         self.primaries_of(KEY)
     }
 
+    /// Waits out the first grace period of each of a quorum's servers. A client waits only for a majority.
+    pub async fn until_all_grant(&self) {
+        for node in self.nodes().iter().filter(|_| self.world.is_quorum()) {
+            connect(&format!("{}?{}", node.url(), self.options()), "probe").await;
+        }
+    }
+
     /// Lets every lease and grace period that is running now run out.
     pub async fn outlast_lease(&self) {
         tokio::time::sleep(self.lease + self.lease / 10).await;
