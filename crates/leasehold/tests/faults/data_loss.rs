@@ -6,7 +6,7 @@ use leasehold::redis::pipe;
 use leasehold::{Client, Error};
 use leasehold_testbed::{Node, Snapshot, Topology};
 
-use crate::crew::NAME;
+use crate::crew::{KEY, NAME};
 use crate::scene::Scene;
 use crate::support::{soon, until};
 
@@ -17,6 +17,7 @@ on_topologies!(all, Scene::roomy:
     cut_off_holders_stop_before_grants_after_an_empty_restart,
     cut_off_holders_stop_before_grants_after_an_old_snapshot,
 );
+on_topologies!([single], Scene::brief: flush_that_is_still_freeing_memory_starts_a_grace_period);
 on_topologies!(all, evicting:
     holders_reclaim_after_an_eviction,
     cut_off_holders_stop_before_grants_after_an_eviction,
@@ -71,6 +72,20 @@ async fn holders_reclaim_after_a_flush(scene: Scene) {
 /// Row 12.
 async fn cut_off_holders_stop_before_grants_after_a_flush(scene: Scene) {
     scene.cut_off_holders_stop_first(async || scene.flush()).await;
+}
+
+/// Row 12. Redis 8 serves the empty database while it frees the old one, and counts the flush only afterwards.
+async fn flush_that_is_still_freeing_memory_starts_a_grace_period(scene: Scene) {
+    scene.run(KEY, &["DEBUG", "POPULATE", "300000"]);
+    let (holder, rival) = (scene.client("holder").await, scene.client("rival").await);
+    let _guard = soon(holder.mutex(NAME).lock()).await.unwrap();
+    scene.host("holder").black_hole();
+    let server = scene.primary(KEY);
+    let flushing = tokio::task::spawn_blocking(move || server.flush());
+    until(async || scene.query::<u64>(KEY, &["DBSIZE"]) == 0).await;
+    let attempt = rival.mutex(NAME).try_lock().await;
+    assert!(matches!(attempt, Err(Error::Recovering { .. })), "{attempt:?}");
+    soon(flushing).await.unwrap();
 }
 
 /// The policy that managed services have by default.
