@@ -14,6 +14,7 @@ on_topologies! { all, World::steady:
     diagnose_finds_what_is_wrong_and_only_that,
 }
 on_topologies! { [single, sentinel, cluster], World::steady: a_stale_token_cannot_write }
+on_topologies! { [cluster], World::steady: a_fenced_write_waits_for_a_migration_and_is_never_half_done }
 on_topologies! { [single], World::steady: a_watch_is_told_of_each_holder }
 
 async fn status_and_list_show_holders_waiters_and_foreign_keys(world: World) {
@@ -146,4 +147,16 @@ async fn a_stale_token_cannot_write(world: World) {
     assert_eq!(write(token, 9).await, Ok((Some(10), "OK".into(), 2)));
     assert_eq!(write(stale, 7).await, Err(Error::Fenced { resource: "stock".into(), token: stale, seen: token }));
     assert_eq!(write(token, 8).await, Ok((Some(9), "OK".into(), 3)));
+}
+
+async fn a_fenced_write_waits_for_a_migration_and_is_never_half_done(world: World) {
+    let client = world.client().await;
+    let mut writes = pipe();
+    writes.incr("stock", 1).incr("{stock}:new", 1);
+    client.fenced::<()>("stock", 1.into(), pipe().set("stock", 0)).await.unwrap();
+    let migration = world.begin_migration("stock");
+    let refused = client.fenced::<()>("stock", 1.into(), &writes).await;
+    assert!(matches!(&refused, Err(Error::Unreachable { message }) if message.contains("migrating")), "{refused:?}");
+    migration.finish();
+    assert_eq!(client.fenced("stock", 1.into(), &writes).await, Ok((1, 1)));
 }

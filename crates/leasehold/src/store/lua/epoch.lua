@@ -103,7 +103,8 @@ end
 
 -- Whether the slot of `space` is migrating or elsewhere. Only there is a key that never exists an error.
 local function is_misplaced(space)
-  return cluster and type(redis.pcall('EXISTS', space)) == 'table'
+  local probe = cluster and redis.pcall('EXISTS', space)
+  return type(probe) == 'table' and (redis.acl_check_cmd('EXISTS', space) or error(probe))
 end
 
 -- Reads a slot's epoch, beginning one if need be. Returns why the request must be sent again, if it must.

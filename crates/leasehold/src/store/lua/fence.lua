@@ -3,9 +3,15 @@
 --
 -- KEYS    the resource's key
 -- ARGV    the key of its mark, the token, then for each command its number of words and the words
--- Reply   { the higher token } if refused, or else { 0, { each command's reply } }
+-- Reply   { the higher token } if refused, or else { 0, { each command's reply } }; TRYAGAIN while its slot migrates
 
 local mark, token = ARGV[1], ARGV[2]
+
+-- In a migrating slot an absent key is an error, which could leave the writes half done.
+local absent = string.match(mark, '^.-}:')
+if type(redis.pcall('EXISTS', absent)) == 'table' and redis.acl_check_cmd('EXISTS', absent) then
+  return redis.error_reply('TRYAGAIN the slot is migrating')
+end
 
 local seen = tonumber(redis.call('GET', mark)) or 0
 if seen > tonumber(token) then
