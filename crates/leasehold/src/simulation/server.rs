@@ -115,6 +115,7 @@ impl Server {
             "stats" => format!("# Stats\r\nevicted_keys:{evicted_keys}\r\n"),
             // Whole seconds are subtracted, so it overstates by up to one.
             "server" => format!("uptime_in_seconds:{}\r\n", self.script.clock.as_secs() - started.as_secs()),
+            "clients" => "\r\nblocked_clients:0\r\n".to_owned(),
             "commandstats" => if flushed { "cmdstat_flushall:calls=1\r\n" } else { "" }.to_owned(),
             _ => panic!("INFO {section} is not modelled"),
         }

@@ -58,7 +58,11 @@ local function begin_epoch(number, only_looking)
     if witnessed or evicted ~= '0' or find(info_field(info, 'master_replid2:'), '[^0]') then
       return nil
     end
-    local history = call('INFO', 'server', 'commandstats')
+    local history = call('INFO', 'server', 'clients', 'commandstats')
+    -- Newer servers count a flush only once they have freed its memory. Until then its client is blocked.
+    if info_field(history, 'blocked_clients:') ~= '0' then
+      return nil
+    end
     for _, command in ipairs({ 'flushall', 'flushdb', 'swapdb', 'config|resetstat' }) do
       if find(history, 'cmdstat_' .. command .. ':', 1, true) then
         return nil
