@@ -96,6 +96,17 @@ cluster-announce-bus-port {announced_bus}
 
 /// A node that starts as a primary refuses all keys for two seconds. One that is promoted does not.
 pub(super) fn open(deployment: &Deployment) {
+    // Redis 8.8 hangs if a replica's first ping or pong arrives after the news of its promotion.
+    for node in deployment.nodes() {
+        eventually_ok(PATIENCE, || -> Pending {
+            let table: String = node.try_query(&["CLUSTER", "NODES"])?;
+            let answered = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
+                [_, _, flags, _, ping, pong, ..] => flags.contains("myself") || (ping == "0" && pong != "0"),
+                _ => false,
+            };
+            require(table.lines().all(answered), || format!("{node} awaits a pong"))
+        });
+    }
     for node in &deployment.nodes()[..SHARDS] {
         eventually_ok(PATIENCE, || -> Pending {
             serves(node)?;
