@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::deployment::{Config, HOSTS, witnesses};
-use super::network::{Connection, Message, Payload, Ways};
+use super::network::{Message, Payload, Ways};
 use super::world::{Event, Setup, World, ms, note};
 use crate::Error;
 use crate::engine::{Action, Engine, Reign};
@@ -88,14 +88,7 @@ impl World {
         client.poll_at = wait.map_or(Duration::MAX, at);
         for action in actions {
             match action {
-                Action::Connect(node, timeout) => {
-                    let (connection, host) = (self.connections.len(), self.host_of(node));
-                    self.connections.push(Connection::new(index, node, host));
-                    self.clients[index].links[node] = Some(connection);
-                    self.send(connection, Payload::Connect);
-                    let give_up = self.connections[connection].message(connection, Payload::ConnectTimeout);
-                    self.after(timeout.div_f64(self.clients[index].rate), Event::Message(give_up));
-                }
+                Action::Connect(node, timeout) => self.connect(index, node, timeout.div_f64(self.clients[index].rate)),
                 Action::Disconnect(node) => {
                     if let Some(connection) = self.clients[index].links[node].take() {
                         note!(self, "client {index} drops its link to node {node}");

@@ -9,7 +9,7 @@ use redis::{Cmd, Value};
 use super::checks::Breach;
 use super::deployment::Config;
 use super::server::Invocation;
-use super::world::{Event, World, note};
+use super::world::{Event, World, ms, note};
 use crate::Error;
 use crate::engine::Failure;
 use crate::store::{Batch, Push, Reply};
@@ -43,7 +43,8 @@ pub struct Message {
 pub enum Payload {
     Connect,
     Connected(bool),
-    ConnectTimeout,
+    /// Half a second of an attempt to connect has passed, and this much of its timeout is left.
+    ConnectTick(Duration),
     Request(Rc<(Batch, Cmd)>),
     Reply(Rc<(Batch, Cmd)>, Result<Reply, Failure>),
     Push(usize, Push),
@@ -71,6 +72,19 @@ impl Connection {
 }
 
 impl World {
+    pub fn connect(&mut self, client: usize, node: usize, timeout: Duration) {
+        let connection = self.connections.len();
+        self.connections.push(Connection::new(client, node, self.host_of(node)));
+        self.clients[client].links[node] = Some(connection);
+        self.send(connection, Payload::Connect);
+        self.await_connection(connection, timeout);
+    }
+
+    fn await_connection(&mut self, index: usize, timeout: Duration) {
+        let step = timeout.min(ms(500));
+        self.after(step, Event::Message(self.connections[index].message(index, Payload::ConnectTick(timeout - step))));
+    }
+
     pub fn send(&mut self, connection: usize, payload: Payload) {
         self.post(self.connections[connection].message(connection, payload));
     }
@@ -125,7 +139,7 @@ impl World {
         let back = cut.back.max(stall.back).max(client.paused_until);
         match &message.payload {
             payload if payload.goes_out() => cut.out.max(stall.out).max(self.servers[message.host].frozen_until),
-            Payload::ConnectTimeout => client.paused_until,
+            Payload::ConnectTick(_) => client.paused_until,
             Payload::Push(..) => back.max(client.pushes_held_until),
             _ => back,
         }
@@ -200,16 +214,22 @@ impl World {
     }
 
     fn reach_client(&mut self, index: usize, payload: Payload) {
-        let Connection { client, node, .. } = self.connections[index];
-        let decided = std::mem::replace(&mut self.connections[index].decided, true);
-        if self.clients[client].links[node] != Some(index) || (decided && matches!(payload, Payload::ConnectTimeout)) {
+        let Connection { client, node, host, decided, .. } = self.connections[index];
+        if self.clients[client].links[node] != Some(index) || (decided && matches!(payload, Payload::ConnectTick(_))) {
             return;
         }
         match &payload {
+            // The connector starts another attempt at each tick, which matters once the address leads elsewhere.
+            &Payload::ConnectTick(left) if !left.is_zero() && self.host_of(node) != host => {
+                self.send(index, Payload::Close);
+                return self.connect(client, node, left);
+            }
+            &Payload::ConnectTick(left) if !left.is_zero() => return self.await_connection(index, left),
             Payload::Reply(request, _) => note!(self, "client {client} has the reply to #{}", request.0.request),
             Payload::Connected(true) => note!(self, "client {client} is connected to node {node}"),
             _ => {}
         }
+        self.connections[index].decided = true;
         self.with_engine(client, |engine, now| match payload {
             Payload::Reply(request, reply) => engine.on_reply(&request.0, reply, now),
             Payload::Connected(true) => engine.on_link_up(node, now),

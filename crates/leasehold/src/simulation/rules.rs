@@ -160,8 +160,9 @@ fn a_waiter_whose_offers_are_revoked_starts_over() {
 
 #[test]
 fn a_holder_survives_the_failover_of_a_silent_primary() {
-    expect(None, None, Setup::new(Single, ms(15_000)), scenes::primary_falls_silent);
-    for (shape, lease) in [(Sentinel, 15_000), (Sentinel, 30_000), (Cluster, 15_000), (Cluster, 30_000)] {
-        expect(None, None, Setup::new(shape, ms(lease)), scenes::primary_falls_silent);
+    for shape in [Single, Sentinel, Cluster] {
+        for lease in [ms(15_000), ms(30_000)] {
+            expect(None, None, Setup::new(shape, lease), scenes::primary_falls_silent);
+        }
     }
 }

@@ -20,6 +20,7 @@ const PRELUDE: &str = "
       if type(reply) == 'table' and reply.err then error(reply.err) end
       return reply
     end }
+    redis.acl_check_cmd = function() return true end -- the simulated user has every permission
     KEYS, ARGV = {}, {}
     local function refuse(_, name) error('no global variable ' .. name) end
     setmetatable(_G, { __index = refuse, __newindex = refuse })";
