@@ -143,12 +143,10 @@ async fn acquire_that_is_unanswered_repeated_or_late_leaves_no_ghost(scene: Scen
 async fn renewal_that_is_unanswered_repeated_or_late_does_no_harm(scene: Scene) {
     let pair = Pair::new(&scene).await;
     let guard = pair.lock(&pair.client).await;
-    let expiry = || scene.query::<i64>(KEY, &["PEXPIRETIME", KEY]);
     pair.until_key(true).await;
 
     pair.on_links(Link::hold_replies);
-    let before = expiry();
-    until(async || expiry() > before).await;
+    until(async || pair.links.iter().all(|link| link.held_replies() > 0)).await;
     pair.on_links(Link::lose_held);
     until(async || guard.trust_left() > scene.lease * 7 / 8).await;
 
@@ -165,6 +163,8 @@ async fn release_that_is_unanswered_repeated_or_late_does_no_harm(scene: Scene) 
     // Its retry finds the key gone, which is no loss.
     let guard = pair.lock(&pair.client).await;
     pair.until_key(true).await;
+    // Its replies come after those to the acquire, which a release would otherwise wait behind.
+    pair.client.status(NAME).await.unwrap();
     pair.on_links(Link::hold_replies);
     let unlocking = tokio::spawn(guard.unlock());
     pair.until_key(false).await;
