@@ -15,11 +15,11 @@ use crate::store::{Batch, Op, Verb};
 use crate::time::Time;
 
 /// An uncontended operation weighs one. This much takes Redis well under a millisecond.
-const BATCH_WEIGHT: usize = 128;
+const BATCH_WEIGHT: usize = 256;
 /// A batch of contended operations then fits the script's budget.
-const CONTENDED_WEIGHT: usize = 4;
+const CONTENDED_WEIGHT: usize = 8;
 /// What may be in flight to one node, and so the most that a renewal waits behind.
-const FLIGHT_WEIGHT: usize = 64 * BATCH_WEIGHT;
+const FLIGHT_WEIGHT: usize = 32 * BATCH_WEIGHT;
 
 impl Engine {
     /// Puts each leg that is due in its node's outbox, and returns when the next one is.
@@ -78,7 +78,7 @@ impl Engine {
     fn next_batch(&mut self, node: usize, now: Time) -> Option<(Batch, Flight)> {
         let copy = self.copy_on(node);
         let mut building: Option<(Batch, Flight)> = None;
-        'lanes: for lane in [Lane::Renew, Lane::Release, Lane::Acquire] {
+        'lanes: for lane in [Lane::Renewals, Lane::Others] {
             while let Some(&id) = self.nodes[node].outboxes[lane as usize].front() {
                 if let Some((ticket, primary)) = self.sendable(id, node, lane, now) {
                     let leg = &ticket.legs[copy];
@@ -104,11 +104,12 @@ impl Engine {
                     });
                     batch.repeats |= leg.in_doubt;
                     flight.weight += self.weight(&op, ticket, leg);
+                    let releases = matches!(op.verb, Verb::Release { .. });
                     batch.ops.push(op);
                     let leg = &mut self.tickets[id].legs[copy];
                     leg.in_flight = Some(batch.request);
                     // A release leaves no record, so it does not prolong the time for which one may be there.
-                    if lane != Lane::Release {
+                    if !releases {
                         leg.last_sent = Some(flight.stamp);
                     }
                 }
@@ -120,7 +121,7 @@ impl Engine {
         }
         let (mut batch, flight) = building?;
         self.last_request = batch.request;
-        batch.ops.sort_by_key(|op| op.claim.slot);
+        batch.ops.sort_by_key(Op::rank);
         Some((batch, flight))
     }
 
@@ -159,7 +160,7 @@ impl Engine {
                 let epoch = if expected || self.shape.copies() == 1 { leg.epoch } else { 0 };
                 Verb::Renew { token: holding.tokens.first, span: holding.tokens.span, epoch }
             }
-            (Stage::Seeking(seeking), lane) => match seeking.agreed.filter(|_| lane == Lane::Renew) {
+            (Stage::Seeking(seeking), lane) => match seeking.agreed.filter(|_| lane == Lane::Renewals) {
                 Some(tokens) => Verb::Commit { token: tokens.first, span: tokens.span },
                 None => {
                     let followed = ticket.caller.and_then(|caller| self.follower(caller)).is_some();
@@ -175,8 +176,7 @@ impl Engine {
         let in_company = |caller| !matches!(self.callers[caller].state, State::Waiting { ahead: None, behind: None });
         let contended = match op.verb {
             Verb::Acquire { wait, .. } => leg.contended || (wait && ticket.caller.is_some_and(in_company)),
-            Verb::Commit { .. } => true,
-            Verb::Renew { .. } => leg.contended && op.claim.mode != Mode::Exclusive,
+            Verb::Commit { .. } | Verb::Renew { .. } => leg.contended && op.claim.mode != Mode::Exclusive,
             Verb::Release { .. } => leg.contended,
         };
         let size = op.claim.key.len() + op.claim.value.as_ref().map_or(0, |value| value.len());

@@ -182,8 +182,10 @@ impl Engine {
         };
         // `None`: it has moved to another stage, which has been reviewed, or it is gone.
         if let Some(look_again) = look_again {
-            let timer = look_again.min(self.schedule_legs(id, now));
-            let old = std::mem::replace(&mut self.tickets[id].timer, timer);
+            // A timer that is too early only causes another review, and most tickets are gone before then.
+            let old = self.tickets[id].timer;
+            let timer = look_again.min(self.schedule_legs(id, now)).min(old);
+            self.tickets[id].timer = timer;
             self.set_timer(Timer::Ticket(id), old, timer);
         }
     }

@@ -29,7 +29,7 @@ pub(super) struct Node {
     troubled_at: Time,
     pub slots: Arc<[(u16, u16)]>,
     /// One for each `Lane`. An entry counts only while its leg says that it is in this outbox.
-    pub outboxes: [VecDeque<TicketId>; 3],
+    pub outboxes: [VecDeque<TicketId>; 2],
     pub in_flight: VecDeque<Flight>,
     pub last_heard: Time,
     pub round_trip: Duration,

@@ -134,18 +134,19 @@ pub(super) enum Standing {
 /// A node's outboxes, in the order in which they are emptied: a flood of acquires delays no renewal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Lane {
-    Renew,
-    Release,
-    Acquire,
+    Renewals,
+    /// Releases and acquires, in the order in which they were asked for.
+    Others,
 }
 
 impl Ticket {
     pub fn lane(&self, leg: &Leg) -> Lane {
         match (&self.stage, &leg.standing) {
-            (Stage::Leaving(_), _) => Lane::Release,
-            (Stage::Holding(_), _) => Lane::Renew,
-            (Stage::Seeking(seeking), Standing::Granted { tokens, .. }) if seeking.would_commit(*tokens) => Lane::Renew,
-            (Stage::Seeking(_), _) => Lane::Acquire,
+            (Stage::Holding(_), _) => Lane::Renewals,
+            (Stage::Seeking(seeking), Standing::Granted { tokens, .. }) if seeking.would_commit(*tokens) => {
+                Lane::Renewals
+            }
+            _ => Lane::Others,
         }
     }
 

@@ -29,7 +29,7 @@ pub(crate) struct Op {
     pub verb: Verb,
 }
 
-/// The operations for one node, ordered by slot, then renewals, releases and acquires.
+/// The operations for one node, in the order of their [`Op::rank`].
 #[derive(Clone, Debug)]
 pub(crate) struct Batch {
     pub node: usize,
@@ -63,6 +63,17 @@ struct Terms<'a> {
 }
 
 impl Op {
+    /// Its place in a batch.
+    pub fn rank(&self) -> (u16, u8) {
+        let step = match self.verb {
+            Verb::Renew { .. } => 0,
+            Verb::Commit { .. } => 1,
+            Verb::Release { .. } => 2,
+            Verb::Acquire { .. } => 3,
+        };
+        (self.claim.slot, step)
+    }
+
     fn terms(&self) -> Terms<'_> {
         let Claim { mode, lease, .. } = *self.claim;
         let value = self.claim.value.as_deref();
@@ -72,7 +83,7 @@ impl Op {
             Verb::Commit { span, .. } => terms("commit", span, 0),
             Verb::Renew { span, epoch, .. } => terms("renew", span, epoch),
             Verb::Release { linger } => {
-                Terms { verb: "release", mode: Mode::Exclusive, time: linger, span: 1, epoch: 0, value: Some("") }
+                Terms { verb: "release", mode: Mode::Exclusive, time: linger, span: 1, epoch: 0, value: None }
             }
         }
     }

@@ -69,13 +69,22 @@ end
 
 local function renew_plainly(first, last, run)
   local values = call('MGET', unpack(keys, key_offset + first, key_offset + last))
-  local expected = ' h ' .. run.mode .. ' ' .. slot.epoch .. ' '
+  local terms = run.mode .. ' ' .. slot.epoch .. ' '
+  local held, offered = ' h ' .. terms, ' o ' .. terms
   for index = first, last do
-    local value = values[index - first + 1]
-    if value and run.verb == 'renew' and sub(value, ID_LENGTH + 1, ID_LENGTH + #expected) == expected
-      and sub(value, 1, ID_LENGTH) == sub(ARGV[BODY + index], 1, ID_LENGTH) then
-      call('PEXPIREAT', keys[key_offset + index], run.expires)
-    else
+    local key, argument, value = keys[key_offset + index], ARGV[BODY + index], values[index - first + 1] or ''
+    local id = sub(argument, 1, ID_LENGTH)
+    local state = sub(value, 1, ID_LENGTH) == id and sub(value, ID_LENGTH + 1, ID_LENGTH + #held)
+    local done = state == held and run.verb == 'renew' and call('PEXPIREAT', key, run.expires)
+    if state == offered and slot.watchers_until < now_ms then
+      -- A quorum's offer becomes a hold, unless it is a later one than those that the token was chosen from.
+      local token, offer, rest = sub(argument, ID_LENGTH + 1), match(value, '^(%d+)(.*)', ID_LENGTH + #held + 1)
+      if run.verb == 'renew' or tonumber(offer) <= tonumber(token) then
+        slot.token, slot.changed = max(slot.token, token + run.span - 1), true
+        done = call('SET', key, id .. held .. token .. rest, 'PXAT', run.expires)
+      end
+    end
+    if not done then
       defer(index, run)
     end
   end
@@ -120,8 +129,8 @@ local function run_slot(first, space, number, from, to)
   elseif migrating then
     -- As if closed, and without queues: holders can renew and release, and nobody is granted.
     slot = {
-      space = space, migrating = true, epoch = ANY_EPOCH, closed_ms = 1, queues_until = 0, token = 0,
-      reply = { 0, 0, grace_ms, 0, 0, 0 },
+      space = space, migrating = true, epoch = ANY_EPOCH, closed_ms = 1, queues_until = 0, watchers_until = 0,
+      token = 0, reply = { 0, 0, grace_ms, 0, 0, 0 },
     }
   else
     local refusal = enter(space, number)

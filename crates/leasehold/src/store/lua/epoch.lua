@@ -24,8 +24,8 @@ local own_term
 local slot
 
 local function read_marker(key, extra_field)
-  local f = call('HMGET', key,
-    'replid', 'term', 'evicted', 'epoch', 'began', 'grace', 'strikes', 'token', 'queues_until', extra_field)
+  local f = call('HMGET', key, 'replid', 'term', 'evicted', 'epoch', 'began', 'grace', 'strikes', 'token',
+    'queues_until', 'watchers_until', extra_field)
   return {
     key = key,
     alive = f[1] == replid and (not witnessed or f[2] == term) and (not watch_evictions or f[3] == evicted),
@@ -36,7 +36,8 @@ local function read_marker(key, extra_field)
     strikes = tonumber(f[7]) or 0, -- evictions that each came within the grace period of the one before
     token = tonumber(f[8]) or 0,
     queues_until = tonumber(f[9]) or 0, -- no name has a queue after this, so none needs looking for
-    extra = f[10],
+    watchers_until = tonumber(f[10]) or 0, -- likewise
+    extra = f[11],
   }
 end
 

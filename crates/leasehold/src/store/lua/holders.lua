@@ -215,7 +215,7 @@ local function finish(lock)
       call('HSET', slot.key, 'queues_until', digits(slot.queues_until))
     end
   end
-  if lock.changed and not slot.migrating then
+  if lock.changed and slot.watchers_until >= now_ms then
     for _, watcher in ipairs(call('ZRANGE', lock.queue, '-inf', digits(-now_ms), 'BYSCORE')) do
       tell(client_of(watcher), 'changed ' .. lock.key)
     end

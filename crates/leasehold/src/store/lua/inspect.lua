@@ -38,6 +38,7 @@ local function watch(lock)
   call('ZREMRANGEBYSCORE', lock.queue, -now_ms, '(0')
   call('ZADD', lock.queue, -(now_ms + ms), id)
   lock.keep_until = now_ms + ms
+  call('HSET', slot.key, 'watchers_until', digits(max(slot.watchers_until, lock.keep_until)))
 end
 
 local function revoke(lock)
