@@ -14,13 +14,18 @@ use redis::Value::{self, Array, Int};
 
 use crate::engine::{Action, Engine, Failure, Reign};
 use crate::settings::{Settings, Shape};
-use crate::store::{Batch, Claim, Inspection, Op, Push, Record, Reply, SLOTS, Site, Verb};
+use crate::store::{Batch, Claim, Inspection, News, Op, Push, Record, Reply, SLOTS, Site, Verb};
 use crate::time::Time;
 use crate::topology::{Address, Endpoint, testimony_of};
 use crate::{Builder, Mode, Status};
 
 const RECORD: &str = "lh1 00000000000000010000000100000001 h 2/5 17 1767225600000000 1767225600000 42 web-1 a label";
-const PUSHES: &[&str] = &["granted 0000000100000001 7 1767225600000000 64", "nudge 0000000100000001", "changed lock:a"];
+const PUSHES: &[&str] = &[
+    "granted 0000000100000001 7 1767225600000000 64 lock:a",
+    "nudge 0000000100000001 lock:a",
+    "revoked 0000000100000001 lock:a",
+    "changed lock:a",
+];
 const NODES: &str = "\
     aa 127.0.0.1:7000@17000,one.test myself,master - 0 0 1 connected 0-5460 5461 [5462->-bb]\n\
     bb ::1:7001@17001,,tls-port=0,shard-id=1 master,fail? - 0 1 2 connected 5462-16383\n\
@@ -125,6 +130,7 @@ fn reply_to(batch: &Batch, word: Option<&str>) -> Value {
 
 fn batch() -> Batch {
     let op = |(name, verb)| Op {
+        serial: 1,
         ticket: 1,
         claim: Claim::new(&settings(Shape::Cluster), name, Mode::Exclusive).unwrap().into(),
         verb,
@@ -202,7 +208,8 @@ fn drive_engine(shape: Shape, steps: &[Step]) -> usize {
                     let reply = Reply::decode(&batch, &edited(reply_to(&batch, step.word), &step.edits));
                     engine.on_reply(&batch, reply.ok_or(Failure::Node(Some(crate::Error::odd_reply()))), now);
                     for (op, (token, span)) in batch.ops.iter().zip(step.push) {
-                        let message = format!("granted {:x} {} {token} {span}", op.ticket, batch.request);
+                        let message =
+                            format!("granted {:x} {} {token} {span} {}", op.serial, batch.request, op.claim.key);
                         Push::decode(message.as_bytes()).inspect(|push| engine.on_push(batch.node, push, now));
                     }
                 }
@@ -252,7 +259,7 @@ proptest! {
 
     #[test]
     fn pushes(message in prop_oneof![4 => near(PUSHES).prop_map(String::into_bytes), 1 => any::<Vec<u8>>()]) {
-        if let Some(Push::Granted { token, span, .. }) = Push::decode(&message) {
+        if let Some(Push { news: News::Granted { token, span, .. }, .. }) = Push::decode(&message) {
             prop_assert!(token > 0 && token < 1 << 53 && span > 0);
         }
     }

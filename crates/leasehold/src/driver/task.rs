@@ -17,7 +17,7 @@ use super::{Shared, lock};
 use crate::Error;
 use crate::engine::{Action, Failure, PATIENCE, Reign};
 use crate::settings::Shape;
-use crate::store::{Batch, Push, Reply};
+use crate::store::{Batch, News, Push, Reply};
 use crate::time::Time;
 use crate::topology::{Endpoint, Link, Panel, Pump, Refusal};
 
@@ -112,7 +112,7 @@ impl Driver {
             Event::Replied(batch, reply) => {
                 return shared.with_engine(|engine, now| engine.on_reply(&batch, reply, now));
             }
-            Event::Pushed(_, Push::Changed { key }) => return drop(shared.changes.send(Some(key.into()))),
+            Event::Pushed(_, Push { key, news: News::Changed }) => return drop(shared.changes.send(Some(key.into()))),
             Event::Pushed(node, push) => return shared.with_engine(|engine, now| engine.on_push(node, &push, now)),
             Event::Connected(node, opened) => match opened.and_then(|(link, pump)| self.adopt(node, link, pump)) {
                 Ok(()) => shared.with_engine(|engine, now| engine.on_link_up(node, now)),

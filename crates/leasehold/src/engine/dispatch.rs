@@ -89,6 +89,7 @@ impl Engine {
                     }
                     let op = Op {
                         ticket: id.data().as_ffi(),
+                        serial: ticket.serial,
                         claim: Arc::clone(&ticket.claim),
                         verb: self.verb(ticket, leg, now),
                     };

@@ -38,6 +38,10 @@ impl Engine {
         }
     }
 
+    pub(super) fn first_in_line(&self, key: &str) -> Option<CallerId> {
+        self.lines.get(key).map(|line| line.first)
+    }
+
     /// The waiter that counts on the ticket of `id`.
     pub(super) fn follower(&self, id: CallerId) -> Option<CallerId> {
         match self.callers[id].state {

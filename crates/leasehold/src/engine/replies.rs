@@ -10,7 +10,7 @@ use super::nodes::Flight;
 use super::ticket::{Stage, Standing, TicketId, Tokens, renewal_time};
 use super::{Engine, Rule};
 use crate::Error;
-use crate::store::{Batch, Outcome, Push, Reply, Verb};
+use crate::store::{Batch, News, Outcome, Push, Reply, Verb};
 use crate::time::Time;
 
 /// How often an operation is tried while its slot migrates, or the witnesses catch up.
@@ -117,21 +117,34 @@ impl Engine {
         }
     }
 
+    /// The ticket that a message is for.
+    fn addressee(&self, push: &Push) -> Option<TicketId> {
+        let (News::Granted { serial, .. } | News::Nudge { serial } | News::Revoked { serial }) = push.news else {
+            return None;
+        };
+        let is_it = |id: &TicketId| {
+            self.tickets.get(*id).is_some_and(|ticket| ticket.serial == serial && *ticket.claim.key == push.key)
+        };
+        let head = self.first_in_line(&push.key).and_then(|first| self.callers[first].ticket);
+        let found = [Some(KeyData::from_ffi(serial).into()), head].into_iter().flatten().find(is_it);
+        // Holders have no index by name, as only this rare message would use it.
+        let revoked = matches!(push.news, News::Revoked { .. });
+        found.or_else(|| self.tickets.keys().take_while(|_| revoked).find(is_it))
+    }
+
     pub fn on_push(&mut self, node: usize, push: &Push, now: Time) {
-        let (Push::Granted { ticket, .. } | Push::Nudge { ticket }) = *push else { return };
-        let (id, copy, committed) =
-            (TicketId::from(KeyData::from_ffi(ticket)), self.copy_on(node), self.shape.copies() == 1);
-        let Some(ticket) = self.tickets.get_mut(id) else { return };
+        let Some(id) = self.addressee(push) else { return };
+        let (copy, committed) = (self.copy_on(node), self.shape.copies() == 1);
+        let ticket = &mut self.tickets[id];
         let leg = &mut ticket.legs[copy];
         // Cluster delivers a message on every link.
         if leg.last_sent.is_none_or(|stamp| stamp.primary.node != node) {
             return;
         }
-        match (push, &leg.standing) {
-            (
-                &Push::Granted { request, token, span, .. },
-                &(Standing::Busy(stamp) | Standing::Closed { stamp, .. }),
-            ) if leg.in_flight.is_none() && (stamp.request == request || !Rule::NamedRequest.applies()) => {
+        match (push.news, &leg.standing) {
+            (News::Granted { request, token, span, .. }, &(Standing::Busy(stamp) | Standing::Closed { stamp, .. }))
+                if leg.in_flight.is_none() && (stamp.request == request || !Rule::NamedRequest.applies()) =>
+            {
                 leg.standing =
                     Standing::Granted { stamp, arrived: now, tokens: Tokens { first: token, span }, committed };
                 leg.due = renewal_time(stamp.sent, ticket.claim.lease);

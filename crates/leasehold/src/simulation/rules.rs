@@ -72,9 +72,9 @@ rules! {
     a_hand_off_names_its_request: hand_off_arrives_after_queueing_again, on(Single),
         Engine(Rule::NamedRequest) => Overlap;
     only_the_owner_releases: release_arrives_after_the_next_grant, on(Single),
-        Lua("and sub(value, 1, ID_LENGTH) == arguments[BODY + index]", "") => Overlap;
+        Lua("and value and sub(value, 1, ID_LENGTH) == id then", "and value then") => Overlap;
     only_the_owner_renews: renewal_arrives_after_the_next_grant, first_lease_short(Single),
-        Lua("and sub(value, 1, ID_LENGTH) == sub(ARGV[BODY + index], 1, ID_LENGTH)", "") => Overlap;
+        Lua("sub(value, 1, ID_LENGTH) == id and ", "") => Overlap;
     only_the_owner_finds_its_record: holder_is_cut_off, on(Single),
         Lua("lock.sole.id == id and lock.sole or nil", "lock.sole") => Overlap;
     a_late_request_is_refused: acquire_arrives_after_its_release, on(Single),

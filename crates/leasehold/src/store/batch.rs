@@ -24,7 +24,10 @@ pub(crate) enum Verb {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Op {
+    /// The engine's own key for the ticket.
     pub ticket: u64,
+    /// What tells it apart, in Redis, from this client's other tickets for the same name.
+    pub serial: u64,
     pub claim: Arc<Claim>,
     pub verb: Verb,
 }
@@ -107,23 +110,31 @@ impl Store {
         // Cluster has a marker for each slot, too many to remember every client in.
         self.write_header(&mut command, &batch.site, batch.request, !cluster || batch.repeats, batch.visiting);
         command.arg(batch.ops.len());
-        for op in &batch.ops {
-            let id = self.id(op.ticket);
-            match op.verb {
-                Verb::Commit { token, .. } | Verb::Renew { token, .. } => {
-                    command.arg([&id, itoa::Buffer::new().format(token).as_bytes()].concat())
-                }
-                _ => command.arg(&id[..]),
-            };
+        let slots: Vec<Vec<&[Op]>> =
+            batch.slots().map(|ops| ops.chunk_by(|a, b| a.terms() == b.terms()).collect()).collect();
+        for run in slots.iter().flatten() {
+            let mut previous = None;
+            for op in *run {
+                let token = match op.verb {
+                    Verb::Commit { token, .. } | Verb::Renew { token, .. } => Some(token),
+                    _ => None,
+                };
+                match token {
+                    _ if previous.replace((op.serial, token)) == Some((op.serial, token)) => command.arg(""),
+                    Some(token) => {
+                        command.arg([&self.id(op.serial), itoa::Buffer::new().format(token).as_bytes()].concat())
+                    }
+                    None => command.arg(&self.id(op.serial)[..]),
+                };
+            }
         }
         if !declared {
             write_keys(&mut command);
         }
-        for ops in batch.slots() {
-            let runs = || ops.chunk_by(|a, b| a.terms() == b.terms());
-            let slot = ops[0].claim.slot;
-            command.arg(self.tag(slot)).arg(slot).arg(runs().count());
-            for run in runs() {
+        for runs in slots {
+            let slot = runs[0][0].claim.slot;
+            command.arg(self.tag(slot)).arg(slot).arg(runs.len());
+            for run in runs {
                 let Terms { verb, mode, time, span, epoch, value } = run[0].terms();
                 let (mode, label) = (mode.code(), value.unwrap_or(&self.label));
                 command.arg(run.len()).arg(format!("{verb} {mode} {} {span} {epoch} {label}", millis(time)));

@@ -15,7 +15,7 @@ pub(crate) use keys::{Claim, RESERVED_PREFIX, SLOTS, slot_of, tag_of};
 pub(crate) use permissions::ACL_RULE;
 pub(crate) use record::Record;
 use redis::Cmd;
-pub(crate) use reply::{Answer, Outcome, Push, Reply};
+pub(crate) use reply::{Answer, News, Outcome, Push, Reply};
 
 use crate::settings::{Settings, Shape};
 
@@ -100,13 +100,13 @@ impl Store {
             .arg(&self.process);
     }
 
-    /// The id under which `ticket` holds or waits. Its length is fixed, so scripts compare it without parsing.
-    fn id(&self, ticket: u64) -> [u8; 36] {
+    /// The id under which the ticket with this serial number holds or waits. Its length is fixed, so scripts compare it without parsing.
+    fn id(&self, serial: u64) -> [u8; 36] {
         let mut id = [b' '; 36];
         id[..3].copy_from_slice(b"lh1");
         id[4..20].copy_from_slice(self.client.as_bytes());
         for (place, digit) in id[20..].iter_mut().rev().enumerate() {
-            *digit = b"0123456789abcdef"[(ticket >> (4 * place)) as usize & 15];
+            *digit = b"0123456789abcdef"[(serial >> (4 * place)) as usize & 15];
         }
         id
     }

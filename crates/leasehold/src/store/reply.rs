@@ -129,34 +129,50 @@ impl Outcome {
     }
 }
 
-/// A message on the client's channel.
+/// A message on the client's channel, about one key.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Push {
+pub(crate) struct Push {
+    pub key: String,
+    pub news: News,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum News {
     /// A hand-off. `request` is the last one that found the ticket queued.
-    Granted { ticket: u64, request: u64, token: u64, span: u32 },
-    /// The ticket should ask Redis again.
-    Nudge { ticket: u64 },
+    Granted { serial: u64, request: u64, token: u64, span: u32 },
+    /// A waiter should ask Redis again.
+    Nudge { serial: u64 },
+    /// A holder should.
+    Revoked { serial: u64 },
     /// The holders of a watched key changed.
-    Changed { key: String },
+    Changed,
 }
 
 impl Push {
     pub fn decode(message: &[u8]) -> Option<Self> {
-        let (word, rest) = str::from_utf8(message).ok()?.split_once(' ')?;
-        if word == "changed" {
-            return Some(Self::Changed { key: rest.to_owned() });
-        }
-        let mut fields = rest.split(' ');
-        let ticket = u64::from_str_radix(fields.next()?, 16).ok()?;
-        match word {
-            "nudge" => Some(Self::Nudge { ticket }),
-            "granted" => {
-                let (request, token) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-                let span = fields.next()?.parse().ok()?;
-                is_grant(token, span).then_some(Self::Granted { ticket, request, token, span })
+        let mut rest = str::from_utf8(message).ok()?;
+        let mut field = || {
+            let field;
+            (field, rest) = rest.split_once(' ')?;
+            Some(field)
+        };
+        let news = match field()? {
+            "changed" => News::Changed,
+            word => {
+                let serial = u64::from_str_radix(field()?, 16).ok()?;
+                match word {
+                    "nudge" => News::Nudge { serial },
+                    "revoked" => News::Revoked { serial },
+                    "granted" => {
+                        let (request, token) = (field()?.parse().ok()?, field()?.parse().ok()?);
+                        let span = field()?.parse().ok().filter(|&span| is_grant(token, span))?;
+                        News::Granted { serial, request, token, span }
+                    }
+                    _ => return None,
+                }
             }
-            _ => None,
-        }
+        };
+        Some(Self { key: rest.to_owned(), news })
     }
 }
 

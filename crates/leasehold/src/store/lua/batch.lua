@@ -2,7 +2,8 @@
 -- It leaves the rest to leftovers.lua, so the code for contention is not even built unless it is needed.
 --
 -- KEYS    the lock key of each operation. A batch over several Cluster slots has them in ARGV, after the ids.
--- ARGV    the header of call.lua; the number of operations; each one's id (a renewal's token is appended);
+-- ARGV    the header of call.lua; the number of operations; each one's id, with a renewal's token appended, or
+--         nothing if that repeats the one before in its run;
 --         then for each slot: tag, slot, number of runs; and for each run of like operations: length, terms.
 -- terms   <verb> <mode> <lease or parking time, ms> <span> <epoch last seen> <label>
 --         A slot's runs come in this order: renew and commit, release, wait and try.
@@ -44,25 +45,30 @@ local function find_queues(first, last)
   return found > 0 and queued or nil
 end
 
-local function defer(index, run)
+local function defer(index, run, argument)
   local leftovers = slot.leftovers or {}
-  leftovers[#leftovers + 1] = { index, run }
+  leftovers[#leftovers + 1] = { index, run, argument }
   slot.leftovers = leftovers
 end
 
+-- Tokens rise, and ids differ, for each name. So different names can share both, and with them the whole value.
 local function acquire_plainly(first, last, run, queued)
   local reply, closed = slot.reply, slot.closed_ms > 0
-  -- Tokens rise for each name, so different names can share one.
   if reply[5] == 0 then
     reply[5], reply[6] = take_tokens(widest_span)
   end
   local rest = format(' %s %s %s %d %d ', quorum and 'o' or 'h', run.mode, slot.epoch, reply[5], now_ms) .. run.who
   local try, arguments, expires = redis.pcall, ARGV, run.expires
+  local id, value
   for index = first, last do
+    if arguments[BODY + index] ~= '' then
+      id = arguments[BODY + index]
+      value = id .. rest
+    end
     -- With GET, a success answers with nothing, which is cheapest. A key of another type answers with an error.
     if closed or (queued and queued[index])
-      or try('SET', keys[key_offset + index], arguments[BODY + index] .. rest, 'NX', 'GET', 'PXAT', expires) then
-      defer(index, run)
+      or try('SET', keys[key_offset + index], value, 'NX', 'GET', 'PXAT', expires) then
+      defer(index, run, id)
     end
   end
 end
@@ -71,9 +77,13 @@ local function renew_plainly(first, last, run)
   local values = call('MGET', unpack(keys, key_offset + first, key_offset + last))
   local terms = run.mode .. ' ' .. slot.epoch .. ' '
   local held, offered = ' h ' .. terms, ' o ' .. terms
+  local argument, id
   for index = first, last do
-    local key, argument, value = keys[key_offset + index], ARGV[BODY + index], values[index - first + 1] or ''
-    local id = sub(argument, 1, ID_LENGTH)
+    if ARGV[BODY + index] ~= '' then
+      argument = ARGV[BODY + index]
+      id = sub(argument, 1, ID_LENGTH)
+    end
+    local key, value = keys[key_offset + index], values[index - first + 1] or ''
     local state = sub(value, 1, ID_LENGTH) == id and sub(value, ID_LENGTH + 1, ID_LENGTH + #held)
     local done = state == held and run.verb == 'renew' and call('PEXPIREAT', key, run.expires)
     if state == offered and slot.watchers_until < now_ms then
@@ -85,7 +95,7 @@ local function renew_plainly(first, last, run)
       end
     end
     if not done then
-      defer(index, run)
+      defer(index, run, argument)
     end
   end
 end
@@ -93,14 +103,20 @@ end
 local function release_plainly(first, last, run, queued)
   local own = { unpack(keys, key_offset + first, key_offset + last) }
   local values, own_count, arguments, parking = call('MGET', unpack(own)), 0, ARGV, run.ms > 0
+  local id, own_value
   for index = first, last do
+    if arguments[BODY + index] ~= '' then
+      id, own_value = arguments[BODY + index], nil
+    end
     local value = values[index - first + 1]
-    if value and sub(value, 1, ID_LENGTH) == arguments[BODY + index]
-      and not (parking or (queued and queued[index])) then
+    if value ~= own_value and value and sub(value, 1, ID_LENGTH) == id then
+      own_value = value
+    end
+    if value == own_value and not (parking or (queued and queued[index])) then
       own_count = own_count + 1
-      own[own_count] = keys[key_offset + index]
+      own[own_count] = own[index - first + 1]
     else
-      defer(index, run)
+      defer(index, run, id)
     end
   end
   if own_count > 0 then

@@ -37,12 +37,8 @@ local function client_of(id)
   return sub(id, 5, 20)
 end
 
-local function ticket_of(id)
-  return sub(id, 21)
-end
-
-local function nudge(id)
-  tell(client_of(id), 'nudge ' .. ticket_of(id))
+local function tell_ticket(lock, id, news, details)
+  tell(client_of(id), news .. ' ' .. sub(id, 21) .. ' ' .. (details or '') .. lock.key)
 end
 
 local function decode(text)

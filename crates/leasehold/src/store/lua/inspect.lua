@@ -51,7 +51,7 @@ local function revoke(lock)
       write_holder(lock, holder)
     end
     if holder then
-      nudge(holder.id)
+      tell_ticket(lock, id, 'revoked')
     end
   end
   advance(lock)

@@ -2,14 +2,14 @@
 
 local OPERATIONS = { wait = acquire, try = acquire, renew = renew, commit = renew, release = release }
 
-local function run_in_full(index, run)
+local function run_in_full(index, run, argument)
   if slot.migrating and run.verb ~= 'renew' then
     return 'migrating'
   elseif budget <= 0 then
     return 'deferred'
   end
   budget = budget - 1
-  local argument, lock = ARGV[BODY + index], load(keys[key_offset + index])
+  local lock = load(keys[key_offset + index])
   local outcome, one, other = OPERATIONS[run.verb](lock, sub(argument, 1, ID_LENGTH), run, sub(argument, ID_LENGTH + 1))
   finish(lock)
   return outcome, one, other
@@ -20,7 +20,7 @@ local failure
 for _, left in ipairs(unfinished) do
   slot = left
   for _, leftover in ipairs(slot.leftovers) do
-    local ran, outcome, one, other = pcall(run_in_full, leftover[1], leftover[2])
+    local ran, outcome, one, other = pcall(run_in_full, unpack(leftover))
     if not ran then
       failure = outcome
     elseif outcome then

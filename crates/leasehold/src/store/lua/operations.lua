@@ -120,7 +120,7 @@ local function release(lock, id, run)
     end
     local head = call('ZRANGE', lock.queue, WAITERS, '+inf', 'BYSCORE', 'LIMIT', 0, 1)[1]
     if head then
-      nudge(head) -- the hold may now end sooner than it expects
+      tell_ticket(lock, head, 'nudge') -- the hold may now end sooner than it expects
     end
     return nil
   end

@@ -26,18 +26,18 @@ local function advance(lock, caller)
     elseif waiter.epoch ~= slot.epoch or not listens(id) then
       -- It is dead, or its trust would count from a request to another epoch. If alive, it queues again.
       remove_entry(lock, id)
-      nudge(id)
+      tell_ticket(lock, id, 'nudge')
     elseif not fits(lock, waiter.mode) then
       return waiter
     elseif steps > 0 and budget <= 0 then
-      nudge(id) -- its own request carries on from here
+      tell_ticket(lock, id, 'nudge') -- its own request carries on from here
       return waiter
     else
       -- The hold ends when the wait would have, so any number of dead waiters cost one lease in all.
       local last_request = waiter.ref
       remove_entry(lock, id)
       local token, span = grant(lock, waiter, waiter.span)
-      tell(client_of(id), format('granted %s %s %d %d', ticket_of(id), last_request, token, span))
+      tell_ticket(lock, id, 'granted', format('%s %d %d ', last_request, token, span))
     end
     steps, budget = steps + 1, budget - 1
     if budget < -8 and steps > 1 then
