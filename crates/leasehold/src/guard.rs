@@ -4,7 +4,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
-use std::task::{Poll, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker, ready};
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
@@ -29,14 +29,11 @@ impl Seat {
     }
 
     /// The token once granted, and whether the grant is still valid. `None` once busy, or unlocked.
-    async fn outcome(&self) -> Result<Option<(u64, bool)>, Error> {
-        poll_fn(|context| {
-            self.with(|engine, id, now| {
-                let valid = |engine: &Engine, token| (token, engine.loss(id, now).is_none());
-                engine.outcome(id, context.waker()).map_ok(|token| token.map(|token| valid(engine, token)))
-            })
+    fn poll_outcome(&self, context: &Context<'_>) -> Poll<Result<Option<(u64, bool)>, Error>> {
+        self.with(|engine, id, now| {
+            let valid = |engine: &Engine, token| (token, engine.loss(id, now).is_none());
+            engine.outcome(id, context.waker()).map_ok(|token| token.map(|token| valid(engine, token)))
         })
-        .await
     }
 }
 
@@ -75,23 +72,24 @@ impl Request {
     pub async fn within(&self, wait: Duration) -> Result<Option<Guard>, Error> {
         let claim = self.claim.as_ref().map_err(Error::clone)?;
         let core = &self.client.core;
-        let mut deadline: Option<Time> = None;
-        let acquire = async {
-            loop {
-                let request = |engine: &mut Engine, now| {
-                    let wait = deadline.get_or_insert(now + wait).since(now);
-                    engine.request(Arc::clone(claim), wait, now)
-                };
-                let seat = Seat { id: core.shared.with_engine(request)?, core: Arc::clone(core) };
-                match seat.outcome().await? {
-                    Some((token, true)) => {
-                        return Ok(Some(Guard { seat, token: token.into(), signal: OnceLock::new() }));
+        let (mut deadline, mut seat) = (None::<Time>, None::<Seat>);
+        let acquire = poll_fn(|context| {
+            if let Some(waiting) = &seat {
+                match (ready!(waiting.poll_outcome(context))?, seat.take()) {
+                    (Some((token, true)), Some(seat)) => {
+                        return Poll::Ready(Ok(Some(Guard { seat, token: token.into(), signal: OnceLock::new() })));
                     }
-                    Some((_, false)) => {} // this future was not polled until its grant had run out
-                    None => return Ok(None),
+                    (None, _) => return Poll::Ready(Ok(None)),
+                    _ => {} // this future was not polled until its grant had run out
                 }
             }
-        };
+            let id = core.shared.with_engine(|engine, now| {
+                let wait = deadline.get_or_insert(now + wait).since(now);
+                engine.request(Arc::clone(claim), wait, now).inspect(|&id| engine.wake_on_news(id, context.waker()))
+            })?;
+            seat = Some(Seat { id, core: Arc::clone(core) });
+            Poll::Pending
+        });
         acquire.instrument(tracing::debug_span!("acquire", name = ?claim.name(), mode = ?claim.mode)).await
     }
 }
@@ -215,7 +213,7 @@ impl Guard {
     /// Only Redis keeps that time, so it ends early if Redis loses its data.
     pub async fn unlock_after(self, linger: Duration) -> Result<(), Error> {
         self.seat.with(|engine, id, now| engine.unlock(id, linger, now))?;
-        self.seat.outcome().await.map(drop)
+        poll_fn(|context| self.seat.poll_outcome(context)).await.map(drop)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The engine behind a lock, the one task that does its I/O, and the way to Redis for calls that bypass it.
 
+mod bell;
 mod calls;
 mod task;
 
@@ -9,11 +10,11 @@ use std::task::Waker;
 use std::thread::{self, JoinHandle};
 
 pub(crate) use calls::Retry;
-use futures_util::task::AtomicWaker;
 use smallvec::SmallVec;
 pub(crate) use task::Driver;
 use tokio::sync::{Notify, broadcast, watch};
 
+use self::bell::Bell;
 use crate::engine::Engine;
 use crate::settings::Settings;
 use crate::store::Store;
@@ -26,7 +27,7 @@ pub(crate) struct Shared {
     pub store: Store,
     pub connector: Arc<Connector>,
     engine: Mutex<Engine>,
-    driver: AtomicWaker,
+    bell: Arc<Bell>,
     /// Indexed as the engine's nodes are.
     nodes: Mutex<Vec<Node>>,
     /// A link came up or went down, or a round ended.
@@ -58,7 +59,7 @@ impl Shared {
             engine: Mutex::new(Engine::new(&settings, client_id)),
             settings,
             connector: Arc::new(connector),
-            driver: AtomicWaker::new(),
+            bell: Arc::default(),
             nodes: Mutex::default(),
             news: Notify::new(),
             changes: broadcast::Sender::new(64),
@@ -83,7 +84,7 @@ impl Shared {
         let woken: SmallVec<[Waker; 2]> = engine.woken().drain(..).collect();
         drop(engine);
         if stirred {
-            self.driver.wake();
+            self.bell.ring();
         }
         woken.into_iter().for_each(Waker::wake);
         result

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_util::future::{AbortHandle, Abortable, BoxFuture};
@@ -39,6 +39,9 @@ pub(crate) struct Driver {
     push_sender: mpsc::UnboundedSender<Event>,
     pushes: mpsc::UnboundedReceiver<Event>,
     panel: Option<Box<Panel>>,
+    /// How many were in flight at the last send or reply.
+    recent_operations: usize,
+    operations_in_flight: usize,
     finished: bool,
 }
 
@@ -47,7 +50,17 @@ impl Driver {
         let (push_sender, pushes) = mpsc::unbounded_channel();
         let panel = Panel::new(Arc::clone(&shared.connector), shared.settings.grace);
         let (pending, aborts) = Default::default();
-        Self { shared, pending, aborts, push_sender, pushes, panel: Some(panel.into()), finished: false }
+        Self {
+            shared,
+            pending,
+            aborts,
+            push_sender,
+            pushes,
+            panel: Some(panel.into()),
+            recent_operations: 0,
+            operations_in_flight: 0,
+            finished: false,
+        }
     }
 
     /// Runs until the client is closed, and its releases are confirmed or Redis has had its time.
@@ -55,13 +68,9 @@ impl Driver {
         let mut alarm = pin!(sleep(Duration::ZERO));
         let (mut alarm_at, mut quit_at) = (Time::ZERO, Time::NEVER);
         let mut actions = Vec::new();
+        let bell = Arc::clone(&self.shared.bell);
+        let waker = Waker::from(Arc::clone(&bell));
         loop {
-            // The waker is registered before the engine is polled, so no caller's request goes unnoticed.
-            poll_fn(|context| {
-                self.shared.driver.register(context.waker());
-                Poll::Ready(())
-            })
-            .await;
             let (next, now, closed, settled) = self.shared.with_engine(|engine, now| {
                 (engine.poll(now, &mut actions), now, engine.is_closed(), engine.is_settled())
             });
@@ -78,21 +87,23 @@ impl Driver {
                 alarm.as_mut().reset(Instant::now() + next.since(now));
                 alarm_at = next;
             }
-            let mut polled = false;
-            poll_fn(|context| {
-                let woken = std::mem::replace(&mut polled, true);
-                let busy = self.handle_events(context, alarm.as_mut());
-                if woken || busy || next <= now { Poll::Ready(()) } else { Poll::Pending }
-            })
-            .await;
-            // Callers that are ready run first, so that their requests share a batch.
-            tokio::task::yield_now().await;
+            if !self.handle_events(&waker, alarm.as_mut()) && next > now {
+                poll_fn(|context| bell.poll_rung(context)).await;
+                self.handle_events(&waker, alarm.as_mut());
+            }
+            // Where there are several callers, all that are ready run first, so that their requests share a batch.
+            if self.recent_operations > 2 * self.shared.settings.shape.copies() || next <= now {
+                tokio::task::yield_now().await;
+            } else {
+                tokio::task::consume_budget().await;
+            }
         }
         self.finished = true;
     }
 
     /// Returns whether anything happened.
-    fn handle_events(&mut self, context: &mut Context<'_>, alarm: Pin<&mut Sleep>) -> bool {
+    fn handle_events(&mut self, waker: &Waker, alarm: Pin<&mut Sleep>) -> bool {
+        let context = &mut Context::from_waker(waker);
         let mut busy = alarm.poll(context).is_ready();
         // Replies go first: a hand-off names a request whose reply may have come with it.
         while let Poll::Ready(Some(event)) = self.pending.poll_next_unpin(context) {
@@ -110,6 +121,8 @@ impl Driver {
         let shared = Arc::clone(&self.shared);
         match event {
             Event::Replied(batch, reply) => {
+                self.recent_operations = self.operations_in_flight;
+                self.operations_in_flight -= batch.ops.len();
                 return shared.with_engine(|engine, now| engine.on_reply(&batch, reply, now));
             }
             Event::Pushed(_, Push { key, news: News::Changed }) => return drop(shared.changes.send(Some(key.into()))),
@@ -177,10 +190,14 @@ impl Driver {
                     let _ = shared.changes.send(None);
                 }
             }
-            Action::Send(batch) => self.pending.push(Box::pin(async move {
-                let reply = send(&shared, &batch).await;
-                Event::Replied(batch, reply)
-            })),
+            Action::Send(batch) => {
+                self.operations_in_flight += batch.ops.len();
+                self.recent_operations = self.operations_in_flight;
+                self.pending.push(Box::pin(async move {
+                    let reply = send(&shared, &batch).await;
+                    Event::Replied(batch, reply)
+                }));
+            }
             Action::Round(timeout) => {
                 if let Some(mut panel) = self.panel.take() {
                     self.pending.push(Box::pin(async move {

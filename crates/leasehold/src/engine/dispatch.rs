@@ -15,11 +15,11 @@ use crate::store::{Batch, Op, Verb};
 use crate::time::Time;
 
 /// An uncontended operation weighs one. This much takes Redis well under a millisecond.
-const BATCH_WEIGHT: usize = 256;
+const BATCH_WEIGHT: usize = 128;
 /// A batch of contended operations then fits the script's budget.
-const CONTENDED_WEIGHT: usize = 8;
+const CONTENDED_WEIGHT: usize = 4;
 /// What may be in flight to one node, and so the most that a renewal waits behind.
-const FLIGHT_WEIGHT: usize = 32 * BATCH_WEIGHT;
+const FLIGHT_WEIGHT: usize = 64 * BATCH_WEIGHT;
 
 impl Engine {
     /// Puts each leg that is due in its node's outbox, and returns when the next one is.
