@@ -184,7 +184,7 @@ impl Engine {
         let steps = if contended {
             CONTENDED_WEIGHT
         } else if self.shape == Shape::Cluster {
-            3
+            2
         } else {
             1
         };

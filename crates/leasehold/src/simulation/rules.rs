@@ -140,7 +140,7 @@ rules! {
     a_quorums_token_is_written_back: majorities_differ, first_clock_ahead(Quorum(3)),
         Engine(Rule::WriteBack) => Token;
     a_commit_raises_the_high_water_mark: majorities_differ, first_clock_ahead(Quorum(3)),
-        Lua("max(slot.token, token + run.span - 1)", "slot.token") => Token;
+        Lua("  note_tokens(token, run.span)\n        done", "  done") => Token;
     a_commit_needs_its_offer: offers_expire_before_their_commit, on(Quorum(3)),
         Lua("not own or own.epoch ~= slot.epoch or tonumber(own.token) > tonumber(token)", "false") => Token;
 }

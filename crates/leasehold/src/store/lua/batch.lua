@@ -90,7 +90,7 @@ local function renew_plainly(first, last, run)
       -- A quorum's offer becomes a hold, unless it is a later one than those that the token was chosen from.
       local token, offer, rest = sub(argument, ID_LENGTH + 1), match(value, '^(%d+)(.*)', ID_LENGTH + #held + 1)
       if run.verb == 'renew' or tonumber(offer) <= tonumber(token) then
-        slot.token, slot.changed = max(slot.token, token + run.span - 1), true
+        note_tokens(token, run.span)
         done = call('SET', key, id .. held .. token .. rest, 'PXAT', run.expires)
       end
     end

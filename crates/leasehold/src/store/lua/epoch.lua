@@ -135,13 +135,17 @@ local function enter(space, number, only_looking)
   slot.closed_ms = grace_ms == 0 and 0 or max(0, slot.began + max(grace_ms, slot.grace) - now_ms)
 end
 
+local function note_tokens(token, span)
+  slot.token, slot.changed = max(slot.token, token + span - 1), true
+end
+
 -- Returns the first of up to `span` tokens, and how many there are.
 local function take_tokens(span)
   local token = max(now_us, slot.token + 1)
   if token - now_us > MAX_TOKEN_LEAD_US then
     span = 1
   end
-  slot.token, slot.changed = token + span - 1, true
+  note_tokens(token, span)
   return token, span
 end
 

@@ -52,27 +52,32 @@ end
 
 -- Returns what a mode takes, and of how many.
 local function weigh(mode)
-  if mode == 's' then
-    return 1, UNLIMITED
+  if mode == 'x' or mode == 's' then
+    return 1, mode == 's' and UNLIMITED or EXCLUSIVE
   end
   local taken, permits = match(mode, '^(%d+)/(%d+)$')
   return tonumber(taken) or 1, tonumber(permits) or EXCLUSIVE
 end
 
-local function set_sole(lock, record)
-  lock.sole, lock.state, lock.epoch = record, record.state, record.epoch
+local function set_sole(lock, record, value)
+  lock.sole, lock.value, lock.state, lock.epoch = record, value, record.state, record.epoch
   lock.used, lock.limit = weigh(record.mode)
 end
 
 local function load(key)
-  local lock = { key = key, queue = slot.space .. 'queue:' .. key, records = slot.space .. 'records:' .. key, used = 0 }
+  -- Every field is there from the start, which spares Lua from growing the table.
+  local lock = {
+    key = key, queue = slot.space .. 'queue:' .. key, records = slot.space .. 'records:' .. key,
+    foreign = false, used = 0, limit = false, state = false, epoch = false,
+    sole = false, value = false, generation = false, expires = false, changed = false, keep_until = false,
+  }
   local value = redis.pcall('GET', key)
   if type(value) == 'table' then
     lock.foreign = find(value.err, 'WRONGTYPE', 1, true) or error(value)
   elseif value then
     local sole = decode(value)
     if sole then
-      set_sole(lock, sole)
+      set_sole(lock, sole, value)
     else
       local state, limit, used, generation, its_epoch, expires =
         match(value, '^lh1 shared (%a) (%d+) (%d+) (%d+) (%S+) (%d+)$')
@@ -101,10 +106,11 @@ local function read_entry(lock, id)
   end
 end
 
+-- Returns whether it is new.
 local function write_entry(lock, entry)
-  call('HSET', lock.records, entry.id,
-    format('%d %s %d ', entry.expires, entry.ref, entry.span or 1) .. encode(entry))
   lock.keep_until = max(lock.keep_until or 0, entry.expires)
+  local text = format('%d %s %d ', entry.expires, entry.ref, entry.span or 1) .. encode(entry)
+  return call('HSET', lock.records, entry.id, text) == 1
 end
 
 local function remove_entry(lock, id)
@@ -148,8 +154,9 @@ local function write_holder(lock, record)
     write_entry(lock, record)
     call('ZADD', lock.queue, digits(record.expires), record.id)
   else
-    call('SET', lock.key, encode(record), 'PXAT', digits(record.expires or sole_expiry(lock)))
-    set_sole(lock, record)
+    local value = encode(record)
+    call('SET', lock.key, value, 'PXAT', digits(record.expires or sole_expiry(lock)))
+    set_sole(lock, record, value)
   end
 end
 
@@ -216,4 +223,5 @@ local function finish(lock)
       tell(client_of(watcher), 'changed ' .. lock.key)
     end
   end
+  lock.keep_until, lock.changed = nil, nil
 end

@@ -2,6 +2,9 @@
 
 local OPERATIONS = { wait = acquire, try = acquire, renew = renew, commit = renew, release = release }
 
+-- A hand-off and its holder's return to the queue come together, so the last lock is kept.
+local last_lock
+
 local function run_in_full(index, run, argument)
   if slot.migrating and run.verb ~= 'renew' then
     return 'migrating'
@@ -9,9 +12,12 @@ local function run_in_full(index, run, argument)
     return 'deferred'
   end
   budget = budget - 1
-  local lock = load(keys[key_offset + index])
+  local key = keys[key_offset + index]
+  local lock = last_lock and last_lock.key == key and last_lock or load(key)
+  last_lock = nil -- in case this fails halfway
   local outcome, one, other = OPERATIONS[run.verb](lock, sub(argument, 1, ID_LENGTH), run, sub(argument, ID_LENGTH + 1))
   finish(lock)
+  last_lock = lock
   return outcome, one, other
 end
 

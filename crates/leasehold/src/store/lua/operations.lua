@@ -50,7 +50,7 @@ local function acquire(lock, id, run)
   end
   local only_grace = slot.closed_ms > 0 and (free or lock.epoch ~= slot.epoch)
   local outcome = lock.foreign and 'foreign' or only_grace and 'closed' or 'busy'
-  return outcome, look_again_ms(lock, head), lock.sole and encode(lock.sole) or ''
+  return outcome, look_again_ms(lock, head), lock.sole and lock.value or ''
 end
 
 -- Writes a seen guard's record back after the data was lost, or onto a quorum node that it does not hold yet.
@@ -94,7 +94,7 @@ local function renew(lock, id, run, token)
     write_holder(lock, record)
     return nil
   end
-  slot.token, slot.changed = max(slot.token, token + run.span - 1), true
+  note_tokens(token, run.span)
   -- While nothing is granted, an older epoch's holders are covered by the grace period, and each comes back by itself.
   if slot.closed_ms > 0 and lock.used > 0 and lock.epoch ~= slot.epoch and lock.epoch ~= ANY_EPOCH then
     clear(lock)

@@ -48,9 +48,8 @@ end
 
 local function enqueue(lock, record, span)
   record.state, record.epoch, record.token, record.ref, record.span = 'w', slot.epoch, '0', request, span
-  write_entry(lock, record)
   -- A waiter that is already there keeps its place. Tokens rise, so they order the new arrivals.
-  if (tonumber(call('ZSCORE', lock.queue, record.id)) or 0) < tonumber(WAITERS) then
+  if write_entry(lock, record) or (tonumber(call('ZSCORE', lock.queue, record.id)) or 0) < tonumber(WAITERS) then
     call('ZADD', lock.queue, digits(WAITERS + take_tokens(1)), record.id)
   end
 end
@@ -64,7 +63,7 @@ local function look_again_ms(lock, head)
     local oldest = call('ZRANGE', lock.queue, '0', '(' .. WAITERS, 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')[2]
     soonest = min(soonest, (tonumber(oldest) or lock.expires) - now_ms)
   elseif lock.sole or lock.foreign then
-    local left = call('PTTL', lock.key)
+    local left = lock.sole and lock.sole.expires and lock.sole.expires - now_ms or call('PTTL', lock.key)
     soonest = left >= 0 and min(soonest, left) or soonest
   end
   return max(0, min(soonest, 86400000)) + 1
