@@ -23,25 +23,27 @@ impl Engine {
             return Some(Time::NEVER);
         }
         let taken = ticket.count(|standing| matches!(standing, Standing::Missing)) > self.shape.spare();
-        if now >= holding.trust || taken {
-            self.lose(id, if now >= holding.trust { Loss::Expired } else { Loss::Taken });
+        let expired = now >= holding.trust && Rule::FinalLoss.applies();
+        if expired || taken {
+            self.lose(id, if expired { Loss::Expired } else { Loss::Taken });
             return Some(Time::NEVER);
         }
-        let confirmations = ticket.legs.iter().filter_map(|leg| match leg.standing {
+        let mut confirmations = ticket.legs.iter().filter_map(|leg| match leg.standing {
             Standing::Held { stamp, arrived } if self.may_move(&holding, stamp.primary) => Some((stamp, arrived)),
             _ => None,
         });
         let trusts = confirmations.clone().map(|(stamp, arrived)| self.trust_from(&ticket.claim, stamp, arrived));
         let trust = reached_by(self.shape.majority(), trusts);
-        let Some((stamp, arrived)) = confirmations.clone().next() else { return Some(holding.trust) };
-        if trust > holding.trust {
-            (holding.trust, holding.primary) = (trust, stamp.primary);
-            self.tickets[id].stage = Stage::Holding(holding);
+        if let Some((stamp, arrived)) = confirmations.next() {
+            if trust > holding.trust {
+                (holding.trust, holding.primary) = (trust, stamp.primary);
+                self.tickets[id].stage = Stage::Holding(holding);
+            }
+            if !self.round_is_fresh(arrived) {
+                self.await_round(id);
+            }
         }
-        if !self.round_is_fresh(arrived) {
-            self.await_round(id);
-        }
-        Some(holding.trust)
+        Some(if holding.trust > now { holding.trust } else { Time::NEVER })
     }
 
     pub(super) fn lose(&mut self, id: TicketId, loss: Loss) {

@@ -6,6 +6,8 @@ pub(crate) enum Rule {
     Drift,
     /// Trust counts from when a request was sent, not from when it was confirmed.
     SendTime,
+    /// A confirmation that comes after trust has ended revives nothing.
+    FinalLoss,
     /// A hand-off counts only if it names the request that last found the ticket queued.
     NamedRequest,
     /// Trust ends a grace period after the last round that named the confirming node.

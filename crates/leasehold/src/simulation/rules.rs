@@ -69,6 +69,8 @@ rules! {
         Engine(Rule::Drift) => Overlap;
     trust_counts_from_the_send: grant_arrives_slowly, on(Single),
         Engine(Rule::SendTime) => Overlap;
+    loss_is_final: renewal_is_confirmed_too_late, on(Single),
+        Engine(Rule::FinalLoss) => FalseTrust;
     a_hand_off_names_its_request: hand_off_arrives_after_queueing_again, on(Single),
         Engine(Rule::NamedRequest) => Overlap;
     only_the_owner_releases: release_arrives_after_the_next_grant, on(Single),

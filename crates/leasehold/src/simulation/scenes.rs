@@ -90,6 +90,13 @@ pub fn grant_arrives_slowly(world: &mut World) {
     world.expect_grant(rival, GRACE, Breach::Stall);
 }
 
+/// Redis keeps the record, but the holder hears of that only after its trust has ended.
+pub fn renewal_is_confirmed_too_late(world: &mut World) {
+    world.hold(0);
+    world.inject(Fault::Cut(0, vec![0], Ways { out: Duration::ZERO, back: GRACE + ms(200) }));
+    world.run_for(GRACE + ms(2000));
+}
+
 pub fn hand_off_arrives_after_queueing_again(world: &mut World) {
     let first = world.hold(0);
     world.wait(1);

@@ -6,6 +6,7 @@ mod support;
 
 mod blocking;
 mod election;
+mod format;
 mod multi;
 mod mutex;
 mod operator;

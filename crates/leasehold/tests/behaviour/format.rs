@@ -1,0 +1,61 @@
+//! What a release has stored must open in every later one, so the values here are never edited. Add a test for a new
+//! format beside them.
+
+use leasehold::{Client, Error, Mode};
+
+use crate::support::*;
+use crate::{joined, wait_for_mutex};
+
+on_topologies! { [single], World::steady: format_1_opens_whole }
+
+const FAR: &str = "4102444800000";
+const TOKEN_MARK: u64 = 4_000_000_000_000_000;
+
+async fn format_1_opens_whole(world: World) {
+    let (node, space) = (world.node(0), "leasehold:{0}:");
+    let id = |ticket: u8| format!("lh1 00000000000000aa00000001000000{ticket:02}");
+    let record =
+        |ticket, state, mode| format!("{} {state} {mode} 77 {ticket} 1700000000000 42 web-1 old release", id(ticket));
+    let replid: String = node.info("master_replid").unwrap();
+    let (marker, token_mark) = (format!("{space}epoch:lock:"), TOKEN_MARK.to_string());
+    node.run(&["HSET", &marker, "format", "1", "replid", &replid, "term", "", "evicted", "0", "epoch", "77"]);
+    node.run(&[
+        "HSET",
+        &marker,
+        "began",
+        "1",
+        "grace",
+        "1500",
+        "strikes",
+        "0",
+        "token",
+        &token_mark,
+        "queues_until",
+        FAR,
+    ]);
+    node.run(&["SET", "lock:job", &record(1, 'h', "x"), "PXAT", FAR]);
+    node.run(&["SET", "lock:exports", &format!("lh1 shared h 4 3 9 77 {FAR}"), "PXAT", FAR]);
+    let (queue, records) = (format!("{space}queue:lock:exports"), format!("{space}records:lock:exports"));
+    for (ticket, state, mode, score) in
+        [(2, 'h', "1/4", FAR), (3, 'h', "2/4", FAR), (4, 'w', "4/4", "2700000000000000")]
+    {
+        node.run(&["ZADD", &queue, score, &id(ticket)]);
+        node.run(&["HSET", &records, &id(ticket), &format!("{FAR} 9 1 {}", record(ticket, state, mode))]);
+    }
+    node.run(&["SET", &format!("{space}fence:stock"), &token_mark]);
+
+    let client = Client::builder(world.address()).wait_out_grace(false).connect().await.unwrap();
+    let [exports, job] = &client.list("*").await.unwrap()[..] else { panic!("two names are held") };
+    let holder = &job.holders[0];
+    assert_eq!((holder.token.get(), holder.pid, &*holder.host, &*holder.label), (1, 42, "web-1", "old release"));
+    assert!(exports.holders.iter().map(|holder| holder.mode).eq([1, 2].map(|taken| Mode::Permits { taken, of: 4 })));
+    assert_eq!((exports.waiters.len(), exports.grace_left), (1, None));
+
+    assert!(client.semaphore("exports", 4).try_acquire_many(2).await.unwrap().is_none());
+    let waiter = wait_for_mutex(&client, "job");
+    until_waiters(&client, "job", 1).await;
+    client.force_release("job").await.unwrap();
+    assert!(joined(waiter).await.token().get() > TOKEN_MARK);
+    let stale = client.fenced::<()>("stock", 1.into(), leasehold::redis::pipe().set("stock", 1)).await;
+    assert!(matches!(stale, Err(Error::Fenced { seen, .. }) if seen.get() == TOKEN_MARK), "{stale:?}");
+}
