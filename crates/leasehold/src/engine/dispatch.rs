@@ -1,6 +1,7 @@
 //! From legs that are due to batches. All that is ready goes out together, and a lone operation goes at once.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use slotmap::Key;
 
@@ -15,11 +16,12 @@ use crate::store::{Batch, Op, Verb};
 use crate::time::Time;
 
 /// An uncontended operation weighs one. This much takes Redis well under a millisecond.
-const BATCH_WEIGHT: usize = 128;
+const BATCH_WEIGHT: usize = 256;
 /// A batch of contended operations then fits the script's budget.
-const CONTENDED_WEIGHT: usize = 4;
+const CONTENDED_WEIGHT: usize = 8;
 /// What may be in flight to one node, and so the most that a renewal waits behind.
-const FLIGHT_WEIGHT: usize = 64 * BATCH_WEIGHT;
+const FLIGHT_WEIGHT: usize = 32 * BATCH_WEIGHT;
+const NEARBY: Duration = Duration::from_millis(3);
 
 impl Engine {
     /// Puts each leg that is due in its node's outbox, and returns when the next one is.
@@ -64,6 +66,7 @@ impl Engine {
         for node in 0..self.nodes.len() {
             let mut in_flight: usize = self.nodes[node].in_flight.iter().map(|flight| flight.weight).sum();
             while in_flight < FLIGHT_WEIGHT
+                && !self.is_filling_a_batch(node)
                 && let Some((batch, flight)) = self.next_batch(node, now)
             {
                 in_flight += flight.weight;
@@ -73,6 +76,15 @@ impl Engine {
             next = next.min(self.silence_limit(&self.nodes[node]));
         }
         next
+    }
+
+    /// A nearby node that has a full batch to work on answers soon, and a small one now would only add to its work.
+    fn is_filling_a_batch(&self, index: usize) -> bool {
+        let node = &self.nodes[index];
+        node.round_trip < NEARBY
+            && node.outboxes[Lane::Renewals as usize].is_empty()
+            && self.waiting_at(index) < BATCH_WEIGHT
+            && node.in_flight.iter().map(|flight| flight.operations).sum::<usize>() >= BATCH_WEIGHT
     }
 
     fn next_batch(&mut self, node: usize, now: Time) -> Option<(Batch, Flight)> {
@@ -100,10 +112,11 @@ impl Engine {
                         let sent = leg.visit.and(leg.last_sent).map_or(now, |stamp| stamp.sent);
                         (
                             Batch { node, request, site, alone, visiting: leg.visit.is_some(), repeats: false, ops },
-                            Flight { stamp: Stamp { request, sent, primary }, sent: now, weight: 0 },
+                            Flight { stamp: Stamp { request, sent, primary }, sent: now, operations: 0, weight: 0 },
                         )
                     });
                     batch.repeats |= leg.in_doubt;
+                    flight.operations += 1;
                     flight.weight += self.weight(&op, ticket, leg);
                     let releases = matches!(op.verb, Verb::Release { .. });
                     batch.ops.push(op);
@@ -184,7 +197,7 @@ impl Engine {
         let steps = if contended {
             CONTENDED_WEIGHT
         } else if self.shape == Shape::Cluster {
-            2
+            4
         } else {
             1
         };

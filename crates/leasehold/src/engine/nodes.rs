@@ -42,6 +42,7 @@ pub(super) struct Flight {
     pub stamp: Stamp,
     /// Later than the stamp's if it is a visit.
     pub sent: Time,
+    pub operations: usize,
     pub weight: usize,
 }
 
