@@ -78,13 +78,18 @@ impl Engine {
         next
     }
 
+    /// A caller's cycle is two operations. With three batches about, client and Redis never wait for each other.
+    fn full_batch(&self) -> usize {
+        (self.callers.len() * 2 / 3).clamp(BATCH_WEIGHT / 2, BATCH_WEIGHT)
+    }
+
     /// A nearby node that has a full batch to work on answers soon, and a small one now would only add to its work.
     fn is_filling_a_batch(&self, index: usize) -> bool {
         let node = &self.nodes[index];
         node.round_trip < NEARBY
             && node.outboxes[Lane::Renewals as usize].is_empty()
-            && self.waiting_at(index) < BATCH_WEIGHT
-            && node.in_flight.iter().map(|flight| flight.operations).sum::<usize>() >= BATCH_WEIGHT
+            && self.waiting_at(index) < self.full_batch()
+            && node.in_flight.iter().map(|flight| flight.operations).sum::<usize>() >= self.full_batch()
     }
 
     fn next_batch(&mut self, node: usize, now: Time) -> Option<(Batch, Flight)> {
@@ -95,7 +100,9 @@ impl Engine {
                 if let Some((ticket, primary)) = self.sendable(id, node, lane, now) {
                     let leg = &ticket.legs[copy];
                     let alone = leg.alone || leg.visit.is_some();
-                    if building.as_ref().is_some_and(|(batch, sum)| alone || batch.alone || sum.weight >= BATCH_WEIGHT)
+                    if building
+                        .as_ref()
+                        .is_some_and(|(batch, sum)| alone || batch.alone || sum.weight >= self.full_batch())
                     {
                         break 'lanes;
                     }
