@@ -122,7 +122,7 @@ rules! {
     a_reclaim_displaces_an_older_epochs_record: released_holder_comes_back, on(Single),
         Lua("if slot.closed_ms > 0 and lock.used > 0 and", "if false and") => Loss;
     a_reclaim_spares_this_epochs_records: two_holders_reclaim, on(Single),
-        Lua("and lock.epoch ~= slot.epoch and lock.epoch ~= ANY_EPOCH", "") => Loss;
+        Lua("and lock.epoch ~= slot.epoch and lock.epoch ~= ANY_EPOCH then", "then") => Loss;
     a_reclaim_displaces_only_offers: renewal_arrives_after_the_next_grant, first_lease_short(Quorum(3)),
         Lua("if lock.state ~= 'o' then", "if false then") => Overlap;
     only_entries_of_the_keys_generation_hold_it: dead_readers_entry_outlives_its_key, on(Single),

@@ -88,9 +88,16 @@ local function load(key)
   return lock
 end
 
+-- A summary from an older epoch may count holders whose entries were evicted. Joining it would keep them alive.
+local function is_outdated(lock)
+  return lock.generation and lock.epoch ~= slot.epoch and lock.epoch ~= ANY_EPOCH
+end
+
 local function fits(lock, mode)
-  if lock.foreign or lock.used == 0 then
-    return not lock.foreign
+  if lock.foreign or is_outdated(lock) then
+    return false
+  elseif lock.used == 0 then
+    return true
   end
   local weight, limit = weigh(mode)
   return limit == lock.limit and (limit == UNLIMITED or lock.used + weight <= limit)

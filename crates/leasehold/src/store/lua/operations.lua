@@ -15,6 +15,8 @@ local function acquire(lock, id, run)
   local own = find_holder(lock, id)
   if own and slot.closed_ms > 0 then
     return 'closed', slot.closed_ms, ''
+  elseif own and is_outdated(lock) then
+    return 'busy', look_again_ms(lock), ''
   elseif own then
     -- A resend, or a hand-off that was missed. Others may have had higher tokens since an older epoch.
     if own.epoch ~= slot.epoch then
