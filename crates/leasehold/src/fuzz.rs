@@ -110,21 +110,18 @@ fn settings(shape: Shape) -> Settings {
     Settings { shape, prefix, label: String::new(), lease, grace: Some(lease), allow_eviction: false }
 }
 
-/// What the script could answer. `word` picks the outcome of each slot's first operation, or the usual one.
+/// What the script could answer. `word` picks the outcome of the first operation, or the usual one.
 fn reply_to(batch: &Batch, word: Option<&str>) -> Value {
-    let (mut reply, mut first) = (vec![Int(0)], 1);
-    for ops in batch.slots() {
-        let mut slot = [17, 0, 15_000, 0, 1_767_225_600_000_000, 64].map(Int).to_vec();
-        let fields = match word {
-            Some("granted") => vec![Int(1_767_225_600_000_001), Int(1)],
-            Some("busy" | "foreign" | "closed") => vec![Int(100), bulk(RECORD)],
-            Some("mismatch") => vec![Int(4)],
-            _ => Vec::new(),
-        };
-        slot.extend(word.map(|word| Array([vec![Int(first), bulk(word)], fields].concat())));
-        reply.push(word.filter(|word| ["late", "stale"].contains(word)).map_or(Array(slot), bulk));
-        first += ops.len() as i64;
-    }
+    let mut reply = [0, 0, 15_000, 0, 1_767_225_600_000_000, 64].map(Int).to_vec();
+    let refusal = word.filter(|word| ["late", "stale"].contains(word));
+    reply.extend(batch.ops.iter().map(|_| refusal.map_or(Int(17), bulk)));
+    let fields = match word {
+        Some("granted") => vec![Int(1_767_225_600_000_001), Int(1)],
+        Some("busy" | "foreign" | "closed") => vec![Int(100), bulk(RECORD)],
+        Some("mismatch") => vec![Int(4)],
+        _ => Vec::new(),
+    };
+    reply.extend(word.filter(|_| refusal.is_none()).map(|word| Array([vec![Int(1), bulk(word)], fields].concat())));
     Array(reply)
 }
 
@@ -134,6 +131,7 @@ fn batch() -> Batch {
         ticket: 1,
         claim: Claim::new(&settings(Shape::Cluster), name, Mode::Exclusive).unwrap().into(),
         verb,
+        relock: false,
     };
     let (acquire, renew) = (Verb::Acquire { wait: true, span: 64 }, Verb::Renew { token: 1, span: 1, epoch: 17 });
     let ops = [("{a}1", renew), ("{a}2", acquire), ("{b}", acquire)].map(op).to_vec();

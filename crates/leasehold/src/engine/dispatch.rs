@@ -100,17 +100,23 @@ impl Engine {
                 if let Some((ticket, primary)) = self.sendable(id, node, lane, now) {
                     let leg = &ticket.legs[copy];
                     let alone = leg.alone || leg.visit.is_some();
-                    if building
-                        .as_ref()
-                        .is_some_and(|(batch, sum)| alone || batch.alone || sum.weight >= self.full_batch())
-                    {
-                        break 'lanes;
+                    let verb = self.verb(ticket, leg, now);
+                    let mut relock = false;
+                    if let Some((batch, sum)) = &mut building {
+                        if alone || batch.alone {
+                            break 'lanes;
+                        }
+                        relock = self.pair_with_release(ticket, verb, &mut batch.ops);
+                        if !relock && sum.weight >= self.full_batch() {
+                            break 'lanes;
+                        }
                     }
                     let op = Op {
                         ticket: id.data().as_ffi(),
                         serial: ticket.serial,
                         claim: Arc::clone(&ticket.claim),
-                        verb: self.verb(ticket, leg, now),
+                        verb,
+                        relock,
                     };
                     let (batch, flight) = building.get_or_insert_with(|| {
                         let (request, site) = (self.last_request + 1, self.site(primary, now));
@@ -144,6 +150,19 @@ impl Engine {
         self.last_request = batch.request;
         batch.ops.sort_by_key(Op::rank);
         Some((batch, flight))
+    }
+
+    /// Marks the release of the same name just before, if this is the acquire at the head of that name's line. The pair
+    /// goes ahead of other acquires, which only the head may.
+    fn pair_with_release(&self, ticket: &Ticket, verb: Verb, earlier: &mut [Op]) -> bool {
+        let heads_line = |caller| matches!(self.callers[caller].state, State::Waiting { ahead: None, .. });
+        let Some(last) = earlier.last_mut().filter(|last| matches!(last.verb, Verb::Release { .. })) else {
+            return false;
+        };
+        last.relock = matches!(verb, Verb::Acquire { .. })
+            && last.claim.key == ticket.claim.key
+            && ticket.caller.is_some_and(heads_line);
+        last.relock
     }
 
     /// Which of a ticket's legs goes to `node`.

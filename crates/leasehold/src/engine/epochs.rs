@@ -28,11 +28,11 @@ impl EpochLog {
             }
             self.closed_until = now + reply.closed_for;
         }
-        if let (Some(ours), Some(theirs)) = (grace, reply.marker_grace)
-            && ours.abs_diff(theirs) >= Duration::from_millis(1)
+        if let Some(ours) = grace
+            && ours.abs_diff(reply.marker_grace) >= Duration::from_millis(1)
             && !std::mem::replace(&mut self.warned_of_grace, true)
         {
-            telemetry::grace_differs(ours, theirs);
+            telemetry::grace_differs(ours, reply.marker_grace);
         }
         evicting
     }

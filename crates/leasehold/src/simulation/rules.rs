@@ -74,7 +74,7 @@ rules! {
     a_hand_off_names_its_request: hand_off_arrives_after_queueing_again, on(Single),
         Engine(Rule::NamedRequest) => Overlap;
     only_the_owner_releases: release_arrives_after_the_next_grant, on(Single),
-        Lua("and value and sub(value, 1, ID_LENGTH) == id then", "and value then") => Overlap;
+        Lua("and sub(value, 1, ID_LENGTH) == sub(argument, 1, ID_LENGTH) then", "then") => Overlap;
     only_the_owner_renews: renewal_arrives_after_the_next_grant, first_lease_short(Single),
         Lua("sub(value, 1, ID_LENGTH) == id and ", "") => Overlap;
     only_the_owner_finds_its_record: holder_is_cut_off, on(Single),
@@ -138,11 +138,11 @@ rules! {
         Engine(Rule::MoveMargin) => Overlap;
 
     tokens_pass_the_high_water_mark: readers_are_granted_together, on(Single),
-        Lua("max(now_us, slot.token + 1)", "now_us") => Token;
+        Lua("max(now_us, mark + 1)", "now_us") => Token;
     a_quorums_token_is_written_back: majorities_differ, first_clock_ahead(Quorum(3)),
         Engine(Rule::WriteBack) => Token;
     a_commit_raises_the_high_water_mark: majorities_differ, first_clock_ahead(Quorum(3)),
-        Lua("  note_tokens(token, run.span)\n        done", "  done") => Token;
+        Lua("  note_tokens(token, run.span)\n      return", "  return") => Token;
     a_commit_needs_its_offer: offers_expire_before_their_commit, on(Quorum(3)),
         Lua("not own or own.epoch ~= slot.epoch or tonumber(own.token) > tonumber(token)", "false") => Token;
 }

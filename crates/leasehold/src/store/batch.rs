@@ -30,6 +30,8 @@ pub(crate) struct Op {
     pub serial: u64,
     pub claim: Arc<Claim>,
     pub verb: Verb,
+    /// It is one of a release and an acquire of the same name, for which the key is sent and looked up once.
+    pub relock: bool,
 }
 
 /// The operations for one node, in the order of their [`Op::rank`].
@@ -49,8 +51,9 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    pub fn slots(&self) -> impl Iterator<Item = &[Op]> {
-        self.ops.chunk_by(|a, b| a.claim.slot == b.claim.slot)
+    /// The operations that bring a key of their own.
+    pub(super) fn keyed(&self) -> impl Iterator<Item = &Op> {
+        self.ops.iter().filter(|op| !op.borrows_key())
     }
 }
 
@@ -67,14 +70,26 @@ struct Terms<'a> {
 
 impl Op {
     /// Its place in a batch.
-    pub fn rank(&self) -> (u16, u8) {
-        let step = match self.verb {
-            Verb::Renew { .. } => 0,
-            Verb::Commit { .. } => 1,
-            Verb::Release { .. } => 2,
-            Verb::Acquire { .. } => 3,
-        };
-        (self.claim.slot, step)
+    pub fn rank(&self) -> u8 {
+        match (self.verb, self.relock) {
+            (Verb::Renew { .. }, _) => 0,
+            (Verb::Commit { .. }, _) => 1,
+            (Verb::Release { .. }, false) => 2,
+            (Verb::Release { .. }, true) => 3,
+            (Verb::Acquire { .. }, true) => 4,
+            (Verb::Acquire { .. }, false) => 5,
+        }
+    }
+
+    pub(super) fn borrows_key(&self) -> bool {
+        self.relock && matches!(self.verb, Verb::Acquire { .. })
+    }
+
+    fn token(&self) -> Option<u64> {
+        match self.verb {
+            Verb::Commit { token, .. } | Verb::Renew { token, .. } => Some(token),
+            _ => None,
+        }
     }
 
     fn terms(&self) -> Terms<'_> {
@@ -96,49 +111,43 @@ impl Store {
     /// The `EVALSHA` that runs `batch`.
     pub fn encode(&self, script_sha: &str, batch: &Batch) -> Cmd {
         let cluster = self.shape == Shape::Cluster;
-        let declared = !cluster || batch.alone;
+        let key_count = batch.keyed().count();
+        let runs = || batch.ops.chunk_by(|a, b| a.terms() == b.terms());
         let write_keys = |command: &mut Cmd| {
-            for op in &batch.ops {
+            for op in batch.keyed() {
                 command.arg(op.claim.key.as_bytes());
             }
         };
-        let mut command = Cmd::with_capacity(2 * batch.ops.len() + 24, 80 * batch.ops.len() + 256);
-        command.arg("EVALSHA").arg(script_sha).arg(if declared { batch.ops.len() } else { 0 });
-        if declared {
-            write_keys(&mut command);
+        let key_bytes: usize = batch.keyed().map(|op| op.claim.key.len() + 12).sum();
+        let mut command = Cmd::with_capacity(3 * key_count + 32, key_bytes + 512);
+        command.arg("EVALSHA").arg(script_sha);
+        if cluster && !batch.alone {
+            command.arg(0);
+        } else {
+            write_keys(command.arg(key_count));
         }
         // Cluster has a marker for each slot, too many to remember every client in.
         self.write_header(&mut command, &batch.site, batch.request, !cluster || batch.repeats, batch.visiting);
-        command.arg(batch.ops.len());
-        let slots: Vec<Vec<&[Op]>> =
-            batch.slots().map(|ops| ops.chunk_by(|a, b| a.terms() == b.terms()).collect()).collect();
-        for run in slots.iter().flatten() {
-            let mut previous = None;
-            for op in *run {
-                let token = match op.verb {
-                    Verb::Commit { token, .. } | Verb::Renew { token, .. } => Some(token),
-                    _ => None,
-                };
-                match token {
-                    _ if previous.replace((op.serial, token)) == Some((op.serial, token)) => command.arg(""),
-                    Some(token) => {
-                        command.arg([&self.id(op.serial), itoa::Buffer::new().format(token).as_bytes()].concat())
-                    }
-                    None => command.arg(&self.id(op.serial)[..]),
-                };
-            }
-        }
-        if !declared {
+        command.arg(key_count).arg(batch.ops.len() - key_count).arg(runs().count());
+        if cluster {
             write_keys(&mut command);
         }
-        for runs in slots {
-            let slot = runs[0][0].claim.slot;
-            command.arg(self.tag(slot)).arg(slot).arg(runs.len());
-            for run in runs {
-                let Terms { verb, mode, time, span, epoch, value } = run[0].terms();
-                let (mode, label) = (mode.code(), value.unwrap_or(&self.label));
-                command.arg(run.len()).arg(format!("{verb} {mode} {} {span} {epoch} {label}", millis(time)));
-            }
+        for op in batch.keyed().take(if cluster { key_count } else { 1 }) {
+            command.arg(self.tag(op.claim.slot)).arg(op.claim.slot);
+        }
+        for run in runs() {
+            let Terms { verb, mode, time, span, epoch, value } = run[0].terms();
+            let (mode, label) = (mode.code(), value.unwrap_or(&self.label));
+            command.arg(run.len()).arg(format!("{verb} {mode} {} {span} {epoch} {label}", millis(time)));
+        }
+        for alike in batch.ops.chunk_by(|a, b| (a.serial, a.token()) == (b.serial, b.token())) {
+            let id = self.id(alike[0].serial);
+            match alike[0].token() {
+                Some(token) => {
+                    command.arg(alike.len()).arg([&id, itoa::Buffer::new().format(token).as_bytes()].concat())
+                }
+                None => command.arg(alike.len()).arg(&id[..]),
+            };
         }
         command
     }

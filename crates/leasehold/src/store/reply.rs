@@ -45,7 +45,7 @@ pub(crate) struct Answer {
     pub epoch: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Reply {
     /// One for each operation.
     pub answers: Vec<Answer>,
@@ -55,52 +55,46 @@ pub(crate) struct Reply {
     /// The longest grace period in progress.
     pub closed_for: Duration,
     /// The `grace` of the client that last wrote a marker.
-    pub marker_grace: Option<Duration>,
+    pub marker_grace: Duration,
 }
 
 impl Reply {
     pub fn decode(batch: &Batch, value: &Value) -> Option<Self> {
-        let (evicted_keys, mut slots) = value.as_sequence()?.split_first()?;
-        let mut reply = Self { evicted_keys: number(evicted_keys)?, ..Self::default() };
-        reply.answers.reserve(batch.ops.len());
-        for ops in batch.slots() {
-            let slot = slots.split_off_first()?;
-            if let Some(refusal) = text(slot) {
-                let outcome = match refusal {
-                    "late" => Outcome::Deferred,
-                    "stale" => Outcome::Stale,
-                    _ => Outcome::Misplaced,
-                };
-                reply.answers.extend(ops.iter().map(|_| Answer { outcome: outcome.clone(), epoch: 0 }));
-                continue;
-            }
-            let [epoch, closed, grace, strikes, token, reserved, exceptions @ ..] = slot.as_sequence()? else {
-                return None;
+        let [evicted_keys, closed, grace, strikes, token, reserved, rest @ ..] = value.as_sequence()? else {
+            return None;
+        };
+        let (closed_for, token, reserved): (_, u64, u32) = (duration(closed)?, number(token)?, number(reserved)?);
+        let (places, exceptions) = rest.split_at(rest.partition_point(|part| !matches!(part, Value::Array(_))));
+        let relocks = batch.ops.iter().filter(|op| op.borrows_key()).count();
+        let mut answers = Vec::with_capacity(batch.ops.len());
+        for (index, op) in batch.ops.iter().enumerate() {
+            let (key, usual) = match op.verb {
+                Verb::Acquire { span, .. } => (index - relocks, Outcome::Granted { token, span: span.min(reserved) }),
+                _ => (index, Outcome::Done),
             };
-            let (epoch, token, reserved): (u64, u64, u32) = (number(epoch)?, number(token)?, number(reserved)?);
-            let closed = duration(closed)?;
-            reply.closed_for = reply.closed_for.max(closed);
-            reply.evicting |= number::<u64>(strikes)? > 1 && !closed.is_zero();
-            reply.marker_grace = Some(duration(grace)?);
-            let first = reply.answers.len();
-            reply.answers.extend(ops.iter().map(|op| {
-                let outcome = match op.verb {
-                    Verb::Acquire { span, .. } => Outcome::Granted { token, span: span.min(reserved) },
-                    _ => Outcome::Done,
-                };
-                Answer { outcome, epoch }
-            }));
-            for exception in exceptions {
-                let (index, outcome) = exception.as_sequence()?.split_first()?;
-                let index = number::<usize>(index)?.checked_sub(first + 1)?;
-                reply.answers[first..].get_mut(index)?.outcome = Outcome::decode(outcome)?;
-            }
+            let place = if let [only] = places { only } else { places.get(key)? };
+            answers.push(match text(place) {
+                None => Answer { outcome: usual, epoch: number(place)? },
+                Some("late") => Answer { outcome: Outcome::Deferred, epoch: 0 },
+                Some("stale") => Answer { outcome: Outcome::Stale, epoch: 0 },
+                Some(_) => Answer { outcome: Outcome::Misplaced, epoch: 0 },
+            });
+        }
+        for exception in exceptions {
+            let (index, outcome) = exception.as_sequence()?.split_first()?;
+            answers.get_mut(number::<usize>(index)?.checked_sub(1)?)?.outcome = Outcome::decode(outcome)?;
         }
         let sound = |answer: &Answer| match answer.outcome {
             Outcome::Granted { token, span } => is_grant(token, span),
             _ => true,
         };
-        reply.answers.iter().all(sound).then_some(reply)
+        answers.iter().all(sound).then_some(Self {
+            answers,
+            evicted_keys: number(evicted_keys)?,
+            evicting: number::<u64>(strikes)? > 1 && !closed_for.is_zero(),
+            closed_for,
+            marker_grace: duration(grace)?,
+        })
     }
 }
 

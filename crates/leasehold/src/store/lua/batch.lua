@@ -1,122 +1,170 @@
 -- Runs a batch. This file does the uncontended operations, at about one Redis call each, and usually ends the script.
 -- It leaves the rest to leftovers.lua, so the code for contention is not even built unless it is needed.
 --
--- KEYS    the lock key of each operation. A batch over several Cluster slots has them in ARGV, after the ids.
--- ARGV    the header of call.lua; the number of operations; each one's id, with a renewal's token appended, or
---         nothing if that repeats the one before in its run;
---         then for each slot: tag, slot, number of runs; and for each run of like operations: length, terms.
+-- Operations come in this order: renew and commit, release, wait and try. Each has the next key, except that the first
+-- `relocks` acquires have the keys of the last `relocks` releases.
+--
+-- KEYS    the keys. In Cluster they are in ARGV, and declared too only if the batch has one operation.
+-- ARGV    the header of call.lua; the number of keys; `relocks`; the number of runs; in Cluster, the keys;
+--         the places: a tag and a slot for each key in Cluster, and otherwise one for all;
+--         for each run of like operations: length, terms;
+--         for each stretch of operations with one id: length, and the id with any token appended.
 -- terms   <verb> <mode> <lease or parking time, ms> <span> <epoch last seen> <label>
---         A slot's runs come in this order: renew and commit, release, wait and try.
--- Reply   the eviction count, then for each slot either late | stale | moved, or
---         { epoch, closed_ms, marker's grace_ms, strikes, token, span, { index, outcome, ... }, ... }.
+-- Reply   the eviction count; closed_ms, grace_ms and strikes of the marker that is closed longest; token; span;
+--         for each place its epoch, or late | stale | moved; then { index, outcome, ... }, ...
 --         An operation that is not listed was renewed, released, or granted with that token.
 
-local count = tonumber(ARGV[BODY])
-local keys, key_offset, cursor = KEYS, 0, BODY + count + 1
-if #KEYS == 0 then
-  keys, key_offset, cursor = ARGV, BODY + count, cursor + count
+local key_count, relocks = tonumber(ARGV[BODY]), tonumber(ARGV[BODY + 1])
+local keys, places_at, place_count = KEYS, BODY + 3, 1
+if cluster then
+  keys, places_at, place_count = { unpack(ARGV, places_at, places_at + key_count - 1) }, places_at + key_count, key_count
+end
+local runs_at = places_at + 2 * place_count
+local ids_at = runs_at + 2 * ARGV[BODY + 2]
+
+local reply, slots, entered, leftovers = { tonumber(evicted), 0, grace_ms, 0, 0, 0 }, {}, {}, {}
+local highest_mark, widest_span = 0, 1
+
+-- Every marker is read before anything is granted, so that one token can pass all their marks.
+for place = 1, place_count do
+  local at = places_at + 2 * place - 2
+  slot = entered[ARGV[at]]
+  if not slot then
+    local space = 'leasehold:{' .. ARGV[at] .. '}:'
+    if #KEYS == 1 and (visiting or is_misplaced(space)) then
+      -- As if closed, and without queues: a holder can renew, and nobody is granted.
+      slot = {
+        space = space, migrating = true, epoch = ANY_EPOCH, closed_ms = 1, queues_until = 0, watchers_until = 0,
+        token = 0,
+      }
+    else
+      local refusal = enter(space, ARGV[at + 1])
+      if refusal then
+        slot = { refusal = refusal }
+      elseif slot.closed_ms >= reply[2] then
+        reply[2], reply[3], reply[4] = slot.closed_ms, slot.grace, slot.strikes
+      end
+      if slot.closed_ms == 0 and slot.token > highest_mark then
+        highest_mark = slot.token
+      end
+    end
+    entered[ARGV[at]] = slot
+  end
+  slots[place], reply[6 + place] = slot, slot.refusal or tonumber(slot.epoch) or 0
 end
 
-local runs, widest_span = {}, 1
+-- The functions below take a range of keys in one slot. A key's operation is its position plus `shift`.
+local shift = 0
 
-local function read_terms(text)
-  local verb, mode, ms, span, seen_epoch, label = match(text, '^(%S+) (%S+) (%d+) (%d+) (%d+) (.*)$')
-  ms, span = tonumber(ms), tonumber(span)
-  widest_span = max(widest_span, span)
-  runs[text] = {
-    verb = verb, mode = mode, ms = ms, expires = digits(now_ms + ms), span = span, epoch = seen_epoch,
-    who = process .. ' ' .. label,
-  }
+local argument, argument_ends, next_argument_at = nil, 0, ids_at
+
+-- Moves on to the id of the operation on key `k`, and returns the last key that has it.
+local function seek_id(k)
+  while argument_ends < k + shift do
+    argument_ends, argument = argument_ends + ARGV[next_argument_at], ARGV[next_argument_at + 1]
+    next_argument_at = next_argument_at + 2
+  end
+  return argument_ends - shift
 end
 
--- Which of these operations' names have a queue, or nil if none has.
+local function defer(k, run)
+  leftovers[#leftovers + 1] = { index = k + shift, slot = slot, key = keys[k], run = run, argument = argument }
+end
+
+local queued, queues_known = {}, 0
+
+-- Marks the keys that have a queue. An error, as in a migrating slot, also leaves them to leftovers.lua.
 local function find_queues(first, last)
-  if slot.queues_until < now_ms then
-    return nil
+  if slot.queues_until < now_ms or last <= queues_known then
+    return
   end
+  first, queues_known = max(first, queues_known + 1), last
   local queues, queue_space = {}, slot.space .. 'queue:'
-  for index = first, last do
-    queues[index - first + 1] = queue_space .. keys[key_offset + index]
+  for k = first, last do
+    queues[k - first + 1] = queue_space .. keys[k]
   end
-  local found, queued = call('EXISTS', unpack(queues)), {}
-  for index = first, found > 0 and last or 0 do
-    queued[index] = found == #queues or call('EXISTS', queues[index - first + 1]) == 1
+  local found = try('EXISTS', unpack(queues))
+  for k = first, found == 0 and 0 or last do
+    queued[k] = found == #queues or try('EXISTS', queues[k - first + 1]) ~= 0
   end
-  return found > 0 and queued or nil
 end
 
-local function defer(index, run, argument)
-  local leftovers = slot.leftovers or {}
-  leftovers[#leftovers + 1] = { index, run, argument }
-  slot.leftovers = leftovers
-end
+local plain_token, plain_span, record_tail
 
 -- Tokens rise, and ids differ, for each name. So different names can share both, and with them the whole value.
-local function acquire_plainly(first, last, run, queued)
-  local reply, closed = slot.reply, slot.closed_ms > 0
-  if reply[5] == 0 then
-    reply[5], reply[6] = take_tokens(widest_span)
+local function acquire_plainly(first, last, run)
+  find_queues(first, last)
+  local open, expires, try, keys, queued = slot.closed_ms == 0, run.expires, try, keys, queued
+  if not plain_token then
+    plain_token, plain_span = next_tokens(max(highest_mark, open and slot.token or 0), widest_span)
+    reply[5], reply[6], record_tail = plain_token, plain_span, format(' %d %d ', plain_token, now_ms)
   end
-  local rest = format(' %s %s %s %d %d ', quorum and 'o' or 'h', run.mode, slot.epoch, reply[5], now_ms) .. run.who
-  local try, arguments, expires = redis.pcall, ARGV, run.expires
-  local id, value
-  for index = first, last do
-    if arguments[BODY + index] ~= '' then
-      id = arguments[BODY + index]
-      value = id .. rest
+  note_tokens(plain_token, plain_span)
+  local id_ends, value = 0, nil
+  for k = first, last do
+    if k > id_ends then
+      id_ends = seek_id(k)
+      value = argument .. (quorum and ' o ' or ' h ') .. run.mode .. ' ' .. slot.epoch .. record_tail .. run.who
     end
     -- With GET, a success answers with nothing, which is cheapest. A key of another type answers with an error.
-    if closed or (queued and queued[index])
-      or try('SET', keys[key_offset + index], value, 'NX', 'GET', 'PXAT', expires) then
-      defer(index, run, id)
+    if not open or queued[k] or try('SET', keys[k], value, 'NX', 'GET', 'PXAT', expires) then
+      defer(k, run)
+    end
+  end
+end
+
+-- Returns true if `value` only needs more time, or what to put in its place, or nothing if there is more to it.
+local function plan_renewal(value, run)
+  local id, terms = sub(argument, 1, ID_LENGTH), run.mode .. ' ' .. slot.epoch .. ' '
+  local state = value and sub(value, 1, ID_LENGTH) == id and sub(value, ID_LENGTH + 1, ID_LENGTH + 3 + #terms)
+  if state == ' h ' .. terms then
+    return run.verb == 'renew'
+  elseif state == ' o ' .. terms and slot.watchers_until < now_ms then
+    -- A quorum's offer becomes a hold, unless it is a later one than those that the token was chosen from.
+    local token, offer, rest = sub(argument, ID_LENGTH + 1), match(value, '^(%d+)(.*)', ID_LENGTH + #state + 1)
+    if run.verb == 'renew' or tonumber(offer) <= tonumber(token) then
+      note_tokens(token, run.span)
+      return id .. ' h ' .. terms .. token .. rest
     end
   end
 end
 
 local function renew_plainly(first, last, run)
-  local values = call('MGET', unpack(keys, key_offset + first, key_offset + last))
-  local terms = run.mode .. ' ' .. slot.epoch .. ' '
-  local held, offered = ' h ' .. terms, ' o ' .. terms
-  local argument, id
-  for index = first, last do
-    if ARGV[BODY + index] ~= '' then
-      argument = ARGV[BODY + index]
-      id = sub(argument, 1, ID_LENGTH)
+  local values, id_ends, planned_for, plan = try('MGET', unpack(keys, first, last)), 0, nil, nil
+  for k = first, last do
+    local value = values[k - first + 1]
+    if k > id_ends or value ~= planned_for then
+      id_ends = seek_id(k)
+      planned_for, plan = value, plan_renewal(value, run)
     end
-    local key, value = keys[key_offset + index], values[index - first + 1] or ''
-    local state = sub(value, 1, ID_LENGTH) == id and sub(value, ID_LENGTH + 1, ID_LENGTH + #held)
-    local done = state == held and run.verb == 'renew' and call('PEXPIREAT', key, run.expires)
-    if state == offered and slot.watchers_until < now_ms then
-      -- A quorum's offer becomes a hold, unless it is a later one than those that the token was chosen from.
-      local token, offer, rest = sub(argument, ID_LENGTH + 1), match(value, '^(%d+)(.*)', ID_LENGTH + #held + 1)
-      if run.verb == 'renew' or tonumber(offer) <= tonumber(token) then
-        note_tokens(token, run.span)
-        done = call('SET', key, id .. held .. token .. rest, 'PXAT', run.expires)
-      end
-    end
-    if not done then
-      defer(index, run, argument)
+    if plan == true then
+      call('PEXPIREAT', keys[k], run.expires)
+    elseif plan then
+      call('SET', keys[k], plan, 'PXAT', run.expires)
+    else
+      defer(k, run)
     end
   end
 end
 
-local function release_plainly(first, last, run, queued)
-  local own = { unpack(keys, key_offset + first, key_offset + last) }
-  local values, own_count, arguments, parking = call('MGET', unpack(own)), 0, ARGV, run.ms > 0
-  local id, own_value
-  for index = first, last do
-    if arguments[BODY + index] ~= '' then
-      id, own_value = arguments[BODY + index], nil
+local function release_plainly(first, last, run)
+  find_queues(first, last)
+  local own, own_count, keys, queued = { unpack(keys, first, last) }, 0, keys, queued
+  local values = (run.ms > 0 or first == last and queued[first]) and {} or try('MGET', unpack(own))
+  local id_ends, own_value = 0, nil
+  for k = first, last do
+    if k > id_ends then
+      id_ends, own_value = seek_id(k), true
     end
-    local value = values[index - first + 1]
-    if value ~= own_value and value and sub(value, 1, ID_LENGTH) == id then
+    local value = values[k - first + 1]
+    if value ~= own_value and value and sub(value, 1, ID_LENGTH) == sub(argument, 1, ID_LENGTH) then
       own_value = value
     end
-    if value == own_value and not (parking or (queued and queued[index])) then
+    if value == own_value and not queued[k] then
       own_count = own_count + 1
-      own[own_count] = own[index - first + 1]
+      own[own_count] = keys[k]
     else
-      defer(index, run, id)
+      defer(k, run)
     end
   end
   if own_count > 0 then
@@ -124,58 +172,51 @@ local function release_plainly(first, last, run, queued)
   end
 end
 
-local function run_plainly(first, from, to)
-  for at = from, to, 2 do
-    local last, run = first + ARGV[at] - 1, runs[ARGV[at + 1]]
-    if run.verb == 'renew' or run.verb == 'commit' then
-      renew_plainly(first, last, run)
-    else
-      (run.verb == 'release' and release_plainly or acquire_plainly)(first, last, run, find_queues(first, last))
-    end
-    first = last + 1
-  end
-end
-
-local unfinished = {}
-
-local function run_slot(first, space, number, from, to)
-  local migrating = visiting or is_misplaced(space)
-  if migrating and #KEYS == 0 then
-    return 'moved' -- when it is sent again with its key declared, Redis says where to
-  elseif migrating then
-    -- As if closed, and without queues: holders can renew and release, and nobody is granted.
-    slot = {
-      space = space, migrating = true, epoch = ANY_EPOCH, closed_ms = 1, queues_until = 0, watchers_until = 0,
-      token = 0, reply = { 0, 0, grace_ms, 0, 0, 0 },
+local runs = {}
+for at = runs_at + 1, ids_at - 1, 2 do
+  if not runs[ARGV[at]] then
+    local verb, mode, ms, span, seen_epoch, label = match(ARGV[at], '^(%S+) (%S+) (%d+) (%d+) (%d+) (.*)$')
+    ms, span = tonumber(ms), tonumber(span)
+    widest_span = max(widest_span, span)
+    runs[ARGV[at]] = {
+      verb = verb, mode = mode, ms = ms, span = span, epoch = seen_epoch, who = process .. ' ' .. label,
+      expires = ms > 0 and digits(now_ms + ms),
+      plainly = verb == 'release' and release_plainly or (verb == 'wait' or verb == 'try') and acquire_plainly
+        or renew_plainly,
     }
-  else
-    local refusal = enter(space, number)
-    if refusal then
-      return refusal
-    end
-    slot.reply = { tonumber(slot.epoch), slot.closed_ms, slot.grace, slot.strikes, 0, 0 }
   end
-  run_plainly(first, from, to)
-  if slot.leftovers then
-    unfinished[#unfinished + 1] = slot
-  elseif not migrating then
-    leave()
-  end
-  return slot.reply
 end
 
-local replies, first = { tonumber(evicted) }, 1
-while first <= count do
-  local from, to, last = cursor + 3, cursor + 2 + 2 * ARGV[cursor + 2], first - 1
-  for at = from, to, 2 do
-    last = last + ARGV[at]
-    if not runs[ARGV[at + 1]] then
-      read_terms(ARGV[at + 1])
+local operations_done = 0
+for at = runs_at, ids_at - 1, 2 do
+  local run = runs[ARGV[at + 1]]
+  shift = run.plainly == acquire_plainly and relocks or 0
+  local first = operations_done + 1 - shift
+  operations_done = operations_done + ARGV[at]
+  local last = operations_done - shift
+  while first <= last do
+    local last_in_slot = cluster and first or last
+    slot = slots[cluster and first or 1]
+    while last_in_slot < last and slots[last_in_slot + 1] == slot do
+      last_in_slot = last_in_slot + 1
+    end
+    if not slot.refusal then
+      run.plainly(first, last_in_slot, run)
+    end
+    first = last_in_slot + 1
+  end
+end
+
+local function leave_all()
+  for _, each in pairs(entered) do
+    slot = each
+    if not (slot.refusal or slot.migrating) then
+      leave()
     end
   end
-  replies[#replies + 1] = run_slot(first, 'leasehold:{' .. ARGV[cursor] .. '}:', ARGV[cursor + 1], from, to)
-  first, cursor = last + 1, to + 1
 end
-if #unfinished == 0 then
-  return replies
+
+if #leftovers == 0 then
+  leave_all()
+  return reply
 end

@@ -3,8 +3,8 @@
 -- ARGV[1..9] are named below. `request` rises with each batch of a client, and is 0 in an inspection.
 -- `flags` holds a letter for each of the booleans that follow it.
 
-local call, find, format, match, sub = redis.call, string.find, string.format, string.match, string.sub
-local max, tonumber = math.max, tonumber
+local find, format, match, sub = string.find, string.format, string.match, string.sub
+local call, try, max, tonumber = redis.call, redis.pcall, math.max, tonumber
 
 local prefix, client, request, grace_ms = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 local flags, term, home_tag, owned_slots, process = ARGV[5], ARGV[6], ARGV[7], ARGV[8], ARGV[9]

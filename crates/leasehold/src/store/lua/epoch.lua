@@ -108,13 +108,19 @@ end
 
 -- Whether the slot of `space` is migrating or elsewhere. Only there is a key that never exists an error.
 local function is_misplaced(space)
-  local probe = cluster and redis.pcall('EXISTS', space)
+  local probe = cluster and try('EXISTS', space)
   return type(probe) == 'table' and (redis.acl_check_cmd('EXISTS', space) or error(probe))
 end
 
 -- Reads a slot's epoch, beginning one if need be. Returns why the request must be sent again, if it must.
 local function enter(space, number, only_looking)
-  slot = read_marker(space .. 'epoch:' .. prefix, client)
+  local key = space .. 'epoch:' .. prefix
+  local readable, marker = pcall(read_marker, key, client)
+  -- Beside a live marker the slot may be migrating too, but then no key can be created in it.
+  if not (readable and marker.alive) and is_misplaced(space) then
+    return 'moved'
+  end
+  slot = readable and marker or read_marker(key, client) -- which raises the error again
   if request ~= '0' and slot.extra and tonumber(match(slot.extra, '%d+')) >= tonumber(request) then
     return 'late'
   end
@@ -139,14 +145,10 @@ local function note_tokens(token, span)
   slot.token, slot.changed = max(slot.token, token + span - 1), true
 end
 
--- Returns the first of up to `span` tokens, and how many there are.
-local function take_tokens(span)
-  local token = max(now_us, slot.token + 1)
-  if token - now_us > MAX_TOKEN_LEAD_US then
-    span = 1
-  end
-  note_tokens(token, span)
-  return token, span
+-- Returns the first of up to `span` tokens above `mark`, and how many there are.
+local function next_tokens(mark, span)
+  local token = max(now_us, mark + 1)
+  return token, token - now_us > MAX_TOKEN_LEAD_US and 1 or span
 end
 
 -- Writes back what the call has changed in the slot's marker.

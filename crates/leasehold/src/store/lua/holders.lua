@@ -33,6 +33,12 @@ local function publish()
   end
 end
 
+local function take_tokens(wanted_span)
+  local token, span = next_tokens(slot.token, wanted_span)
+  note_tokens(token, span)
+  return token, span
+end
+
 local function client_of(id)
   return sub(id, 5, 20)
 end
@@ -70,8 +76,10 @@ local function load(key)
     key = key, queue = slot.space .. 'queue:' .. key, records = slot.space .. 'records:' .. key,
     foreign = false, used = 0, limit = false, state = false, epoch = false,
     sole = false, value = false, generation = false, expires = false, changed = false, keep_until = false,
+    overstated = false, -- the key still shows holders that have left
+    blocked = false, -- the first waiter's entry, once it is known not to fit
   }
-  local value = redis.pcall('GET', key)
+  local value = try('GET', key)
   if type(value) == 'table' then
     lock.foreign = find(value.err, 'WRONGTYPE', 1, true) or error(value)
   elseif value then
@@ -113,14 +121,20 @@ local function read_entry(lock, id)
   end
 end
 
+local function unblock(lock, id)
+  lock.blocked = lock.blocked and lock.blocked.id ~= id and lock.blocked
+end
+
 -- Returns whether it is new.
 local function write_entry(lock, entry)
   lock.keep_until = max(lock.keep_until or 0, entry.expires)
+  unblock(lock, entry.id)
   local text = format('%d %s %d ', entry.expires, entry.ref, entry.span or 1) .. encode(entry)
   return call('HSET', lock.records, entry.id, text) == 1
 end
 
 local function remove_entry(lock, id)
+  unblock(lock, id)
   call('ZREM', lock.queue, id)
   call('HDEL', lock.records, id)
 end
@@ -128,6 +142,7 @@ end
 local function write_summary(lock)
   call('SET', lock.key, format('lh1 shared %s %d %d %s %s %d',
     lock.state, lock.limit, lock.used, lock.generation, lock.epoch, lock.expires), 'PXAT', digits(lock.expires))
+  lock.overstated = false
 end
 
 -- Entries outlive a key that was evicted or displaced. Only those of the key's generation hold it.
@@ -164,6 +179,7 @@ local function write_holder(lock, record)
     local value = encode(record)
     call('SET', lock.key, value, 'PXAT', digits(record.expires or sole_expiry(lock)))
     set_sole(lock, record, value)
+    lock.overstated = false
   end
 end
 
@@ -180,28 +196,25 @@ local function add_holder(lock, record)
 end
 
 local function clear(lock)
-  call('DEL', lock.key)
-  lock.sole, lock.generation, lock.state, lock.epoch, lock.limit, lock.used = nil, nil, nil, nil, nil, 0
-  lock.changed = true
+  lock.sole, lock.generation, lock.state, lock.epoch, lock.limit, lock.used = false, false, false, false, false, 0
+  lock.changed, lock.overstated = true, true
 end
 
 local function remove_holder(lock, record)
-  lock.used = lock.used - weigh(record.mode)
-  lock.changed = true
   if lock.generation then
     remove_entry(lock, record.id)
   end
-  if lock.used > 0 then
-    write_summary(lock)
-  else
+  lock.used, lock.changed, lock.overstated = lock.used - weigh(record.mode), true, true
+  if lock.used <= 0 then
     clear(lock)
   end
 end
 
 local function remove_expired_holders(lock)
-  if not lock.generation then
+  if not lock.generation or lock.swept then
     return
   end
+  lock.swept = true
   local expired = call('ZRANGE', lock.queue, '0', digits(now_ms), 'BYSCORE', 'LIMIT', '0', digits(max(budget, 1)))
   for _, id in ipairs(expired) do
     budget = budget - 1
@@ -214,8 +227,14 @@ local function remove_expired_holders(lock)
   end
 end
 
--- Ends an operation: the companion keys expire with their last entry, and watchers hear of a change.
+-- Ends the work on a lock: the key shows who is left, the companion keys expire with their last entry, and watchers
+-- hear of a change.
 local function finish(lock)
+  if lock.overstated and lock.used > 0 then
+    write_summary(lock)
+  elseif lock.overstated then
+    call('DEL', lock.key)
+  end
   if lock.keep_until then
     local expires = digits(max(call('PEXPIRETIME', lock.queue), lock.keep_until))
     call('PEXPIREAT', lock.queue, expires)
@@ -230,5 +249,4 @@ local function finish(lock)
       tell(client_of(watcher), 'changed ' .. lock.key)
     end
   end
-  lock.keep_until, lock.changed = nil, nil
 end

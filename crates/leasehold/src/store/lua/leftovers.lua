@@ -2,40 +2,39 @@
 
 local OPERATIONS = { wait = acquire, try = acquire, renew = renew, commit = renew, release = release }
 
--- A hand-off and its holder's return to the queue come together, so the last lock is kept.
-local last_lock
+-- Neighbours often have one name, as a hand-off and its holder's return to the queue do. They load and finish it once.
+local lock
 
-local function run_in_full(index, run, argument)
-  if slot.migrating and run.verb ~= 'renew' then
+local function run_in_full(left)
+  if slot.misplaced == nil then
+    slot.misplaced = not slot.migrating and is_misplaced(slot.space)
+  end
+  if slot.misplaced or (slot.migrating and left.run.verb ~= 'renew') then
     return 'migrating'
   elseif budget <= 0 then
     return 'deferred'
   end
   budget = budget - 1
-  local key = keys[key_offset + index]
-  local lock = last_lock and last_lock.key == key and last_lock or load(key)
-  last_lock = nil -- in case this fails halfway
-  local outcome, one, other = OPERATIONS[run.verb](lock, sub(argument, 1, ID_LENGTH), run, sub(argument, ID_LENGTH + 1))
-  finish(lock)
-  last_lock = lock
-  return outcome, one, other
+  lock = lock or load(left.key)
+  local id, token = sub(left.argument, 1, ID_LENGTH), sub(left.argument, ID_LENGTH + 1)
+  return OPERATIONS[left.run.verb](lock, id, left.run, token)
 end
 
 -- Redis has no rollback, so an error must not keep tokens out of the marker, or grants from their waiters.
 local failure
-for _, left in ipairs(unfinished) do
-  slot = left
-  for _, leftover in ipairs(slot.leftovers) do
-    local ran, outcome, one, other = pcall(run_in_full, unpack(leftover))
-    if not ran then
-      failure = outcome
-    elseif outcome then
-      slot.reply[#slot.reply + 1] = { leftover[1], outcome, one, other }
-    end
+for at, left in ipairs(leftovers) do
+  slot = left.slot
+  local ran, outcome, one, other = pcall(run_in_full, left)
+  if not ran then
+    failure = outcome
+  elseif outcome then
+    reply[#reply + 1] = { left.index, outcome, one, other }
   end
-  if not slot.migrating then
-    leave()
+  if lock and not (ran and leftovers[at + 1] and leftovers[at + 1].key == left.key) then
+    local finished, problem = pcall(finish, lock)
+    lock, failure = nil, failure or not finished and problem
   end
 end
+leave_all()
 publish()
-return failure and error(failure, 0) or replies
+return failure and error(failure, 0) or reply

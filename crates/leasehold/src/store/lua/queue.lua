@@ -16,18 +16,20 @@ end
 local function advance(lock, caller)
   local steps = 0
   while slot.closed_ms == 0 and not lock.foreign and lock.limit ~= EXCLUSIVE do
-    local id = call('ZRANGE', lock.queue, WAITERS, '+inf', 'BYSCORE', 'LIMIT', '0', '1')[1]
+    local known = lock.blocked
+    local id = known and known.id or call('ZRANGE', lock.queue, WAITERS, '+inf', 'BYSCORE', 'LIMIT', '0', '1')[1]
     if not id or id == caller then
       return id and { id = id }
     end
-    local waiter = read_entry(lock, id)
+    local waiter = known or read_entry(lock, id)
     if not waiter or waiter.expires <= now_ms then
       remove_entry(lock, id)
-    elseif waiter.epoch ~= slot.epoch or not listens(id) then
+    elseif waiter.epoch ~= slot.epoch or not (known or listens(id)) then
       -- It is dead, or its trust would count from a request to another epoch. If alive, it queues again.
       remove_entry(lock, id)
       tell_ticket(lock, id, 'nudge')
     elseif not fits(lock, waiter.mode) then
+      lock.blocked = waiter
       return waiter
     elseif steps > 0 and budget <= 0 then
       tell_ticket(lock, id, 'nudge') -- its own request carries on from here
@@ -35,7 +37,9 @@ local function advance(lock, caller)
     else
       -- The hold ends when the wait would have, so any number of dead waiters cost one lease in all.
       local last_request = waiter.ref
-      remove_entry(lock, id)
+      if lock.used == 0 then
+        remove_entry(lock, id) -- beside other holders it is overwritten
+      end
       local token, span = grant(lock, waiter, waiter.span)
       tell_ticket(lock, id, 'granted', format('%s %d %d ', last_request, token, span))
     end
