@@ -10,7 +10,6 @@ use std::task::Waker;
 use std::thread::{self, JoinHandle};
 
 pub(crate) use calls::Retry;
-use smallvec::SmallVec;
 pub(crate) use task::Driver;
 use tokio::sync::{Notify, broadcast, watch};
 
@@ -81,7 +80,7 @@ impl Shared {
         let mut engine = lock(&self.engine);
         let result = action(&mut engine, Time::now());
         let stirred = engine.take_stirred();
-        let woken: SmallVec<[Waker; 2]> = engine.woken().drain(..).collect();
+        let woken = engine.take_woken();
         drop(engine);
         if stirred {
             self.bell.ring();

@@ -1,5 +1,6 @@
 //! The task that does a client's I/O. It makes no decisions: it feeds the engine events, and does what it is told.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -21,6 +22,8 @@ use crate::store::{Batch, News, Push, Reply};
 use crate::time::Time;
 use crate::topology::{Endpoint, Link, Panel, Pump, Refusal};
 
+const LARGE_BATCH: usize = 64;
+
 enum Event {
     Connected(usize, Result<(Link, Pump), Error>),
     Broken(usize),
@@ -38,6 +41,8 @@ pub(crate) struct Driver {
     aborts: Vec<Option<AbortHandle>>,
     push_sender: mpsc::UnboundedSender<Event>,
     pushes: mpsc::UnboundedReceiver<Event>,
+    /// What has happened, and has not been handled yet.
+    events: VecDeque<Event>,
     panel: Option<Box<Panel>>,
     /// How many were in flight at the last send or reply.
     recent_operations: usize,
@@ -56,6 +61,7 @@ impl Driver {
             aborts,
             push_sender,
             pushes,
+            events: VecDeque::new(),
             panel: Some(panel.into()),
             recent_operations: 0,
             operations_in_flight: 0,
@@ -104,15 +110,22 @@ impl Driver {
     /// Returns whether anything happened.
     fn handle_events(&mut self, waker: &Waker, alarm: Pin<&mut Sleep>) -> bool {
         let context = &mut Context::from_waker(waker);
-        let mut busy = alarm.poll(context).is_ready();
+        let alarmed = alarm.poll(context).is_ready();
         // Replies go first: a hand-off names a request whose reply may have come with it.
         while let Poll::Ready(Some(event)) = self.pending.poll_next_unpin(context) {
-            self.handle(event);
-            busy = true;
+            self.events.push_back(event);
         }
         while let Poll::Ready(Some(event)) = self.pushes.poll_recv(context) {
+            self.events.push_back(event);
+        }
+        let busy = alarmed || !self.events.is_empty();
+        while let Some(event) = self.events.pop_front() {
+            // Its callers run and send before the next reply's do. In step, client and Redis would take turns to idle.
+            let large = matches!(&event, Event::Replied(batch, _) if batch.ops.len() >= LARGE_BATCH);
             self.handle(event);
-            busy = true;
+            if large {
+                break;
+            }
         }
         busy
     }

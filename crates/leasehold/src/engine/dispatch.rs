@@ -15,10 +15,12 @@ use crate::settings::Shape;
 use crate::store::{Batch, Op, Verb};
 use crate::time::Time;
 
-/// An uncontended operation weighs one. This much takes Redis well under a millisecond.
+/// An uncontended operation weighs one, and so does a relock. This much takes Redis well under a millisecond.
 const BATCH_WEIGHT: usize = 256;
 /// A batch of contended operations then fits the script's budget.
 const CONTENDED_WEIGHT: usize = 8;
+/// Each operation has a slot, and so a marker, of its own.
+const CLUSTER_WEIGHT: usize = 3;
 /// What may be in flight to one node, and so the most that a renewal waits behind.
 const FLIGHT_WEIGHT: usize = 32 * BATCH_WEIGHT;
 const NEARBY: Duration = Duration::from_millis(3);
@@ -78,9 +80,9 @@ impl Engine {
         next
     }
 
-    /// A caller's cycle is two operations. With three batches about, client and Redis never wait for each other.
+    /// A caller's cycle is two operations. With two batches about, client and Redis work at the same time.
     fn full_batch(&self) -> usize {
-        (self.callers.len() * 2 / 3).clamp(BATCH_WEIGHT / 2, BATCH_WEIGHT)
+        self.callers.len().clamp(BATCH_WEIGHT / 2, BATCH_WEIGHT * 2)
     }
 
     /// A nearby node that has a full batch to work on answers soon, and a small one now would only add to its work.
@@ -107,7 +109,7 @@ impl Engine {
                             break 'lanes;
                         }
                         relock = self.pair_with_release(ticket, verb, &mut batch.ops);
-                        if !relock && sum.weight >= self.full_batch() {
+                        if !relock && (sum.weight >= BATCH_WEIGHT || sum.operations >= self.full_batch()) {
                             break 'lanes;
                         }
                     }
@@ -120,7 +122,7 @@ impl Engine {
                     };
                     let (batch, flight) = building.get_or_insert_with(|| {
                         let (request, site) = (self.last_request + 1, self.site(primary, now));
-                        let ops = Vec::with_capacity(self.waiting_at(node).min(BATCH_WEIGHT));
+                        let ops = Vec::with_capacity(self.waiting_at(node).min(self.full_batch() + 1));
                         // The source vouches for a visit, so trust counts from the request that it redirected.
                         let sent = leg.visit.and(leg.last_sent).map_or(now, |stamp| stamp.sent);
                         (
@@ -220,13 +222,11 @@ impl Engine {
             Verb::Release { .. } => leg.contended,
         };
         let size = op.claim.key.len() + op.claim.value.as_ref().map_or(0, |value| value.len());
-        let steps = if contended {
-            CONTENDED_WEIGHT
-        } else if self.shape == Shape::Cluster {
-            4
-        } else {
-            1
-        };
-        steps + size / 256
+        let steps = if self.shape == Shape::Cluster { CLUSTER_WEIGHT } else { 1 };
+        match (contended, op.borrows_key()) {
+            (true, _) => CONTENDED_WEIGHT + size / 256,
+            (false, true) => 0,
+            (false, false) => steps + size / 256,
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::callers::State;
 use super::ticket::{Leaving, Stage, Stamp, Standing, TicketId, reached_by};
 use super::{CallerId, Engine, Rule, Timer, less_drift};
@@ -28,13 +30,17 @@ impl Engine {
             self.lose(id, if expired { Loss::Expired } else { Loss::Taken });
             return Some(Time::NEVER);
         }
-        let mut confirmations = ticket.legs.iter().filter_map(|leg| match leg.standing {
-            Standing::Held { stamp, arrived } if self.may_move(&holding, stamp.primary) => Some((stamp, arrived)),
-            _ => None,
-        });
-        let trusts = confirmations.clone().map(|(stamp, arrived)| self.trust_from(&ticket.claim, stamp, arrived));
-        let trust = reached_by(self.shape.majority(), trusts);
-        if let Some((stamp, arrived)) = confirmations.next() {
+        let (mut trusts, mut confirmation) = (SmallVec::<[Time; 7]>::new(), None);
+        for leg in &ticket.legs {
+            if let Standing::Held { stamp, arrived } = leg.standing
+                && self.may_move(&holding, stamp.primary)
+            {
+                trusts.push(self.trust_from(&ticket.claim, stamp, arrived));
+                confirmation = Some((stamp, arrived));
+            }
+        }
+        let trust = reached_by(self.shape.majority(), &trusts);
+        if let Some((stamp, arrived)) = confirmation {
             if trust > holding.trust {
                 (holding.trust, holding.primary) = (trust, stamp.primary);
                 self.tickets[id].stage = Stage::Holding(holding);

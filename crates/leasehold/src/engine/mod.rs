@@ -135,8 +135,8 @@ impl Engine {
     }
 
     /// The callers that have news. They are woken outside the lock that guards the engine.
-    pub fn woken(&mut self) -> &mut Vec<Waker> {
-        &mut self.woken
+    pub fn take_woken(&mut self) -> Vec<Waker> {
+        std::mem::take(&mut self.woken)
     }
 
     /// Whether Redis has confirmed every release.

@@ -93,7 +93,7 @@ impl Engine {
             grant = Some((tokens, stamp.primary));
         }
         let (tokens, primary) = grant?;
-        let trust = reached_by(self.shape.majority(), trusts.into_iter());
+        let trust = reached_by(self.shape.majority(), &trusts);
         (trust > now).then(|| Holding { tokens, passes: 0, turn_ends: now + LONGEST_TURN, trust, primary, loss: None })
     }
 

@@ -200,8 +200,7 @@ pub(super) fn renewal_time(sent: Time, lease: Duration) -> Time {
 }
 
 /// The latest instant that `needed` of `instants` reach.
-pub(super) fn reached_by(needed: usize, instants: impl Iterator<Item = Time>) -> Time {
-    let mut instants: SmallVec<[Time; 7]> = instants.collect();
-    instants.sort_unstable_by(|a, b| b.cmp(a));
-    instants.get(needed - 1).copied().unwrap_or(Time::ZERO)
+pub(super) fn reached_by(needed: usize, instants: &[Time]) -> Time {
+    let reached = |instant: &Time| instants.iter().filter(|other| *other >= instant).count() >= needed;
+    instants.iter().copied().filter(reached).max().unwrap_or(Time::ZERO)
 }

@@ -62,7 +62,7 @@ impl World {
         let client = &mut self.clients[index];
         let now = client.clock(self.now);
         let result = action(&mut client.engine, now);
-        let woken = client.engine.woken().drain(..).map(|waker| waker.wake()).count();
+        let woken = client.engine.take_woken().into_iter().map(|waker| waker.wake()).count();
         if client.engine.take_stirred() {
             self.poll_soon(index);
         }

@@ -81,7 +81,7 @@ impl Op {
         }
     }
 
-    pub(super) fn borrows_key(&self) -> bool {
+    pub fn borrows_key(&self) -> bool {
         self.relock && matches!(self.verb, Verb::Acquire { .. })
     }
 

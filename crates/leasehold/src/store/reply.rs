@@ -75,7 +75,7 @@ impl Reply {
             let place = if let [only] = places { only } else { places.get(key)? };
             answers.push(match text(place) {
                 None => Answer { outcome: usual, epoch: number(place)? },
-                Some("late") => Answer { outcome: Outcome::Deferred, epoch: 0 },
+                Some("late" | "deferred") => Answer { outcome: Outcome::Deferred, epoch: 0 },
                 Some("stale") => Answer { outcome: Outcome::Stale, epoch: 0 },
                 Some(_) => Answer { outcome: Outcome::Misplaced, epoch: 0 },
             });

@@ -11,7 +11,7 @@
 --         for each stretch of operations with one id: length, and the id with any token appended.
 -- terms   <verb> <mode> <lease or parking time, ms> <span> <epoch last seen> <label>
 -- Reply   the eviction count; closed_ms, grace_ms and strikes of the marker that is closed longest; token; span;
---         for each place its epoch, or late | stale | moved; then { index, outcome, ... }, ...
+--         for each place its epoch, or late | deferred | stale | moved; then { index, outcome, ... }, ...
 --         An operation that is not listed was renewed, released, or granted with that token.
 
 local key_count, relocks = tonumber(ARGV[BODY]), tonumber(ARGV[BODY + 1])

@@ -17,6 +17,8 @@ local info = watch_evictions and call('INFO', 'replication', 'stats') or call('I
 local replid = info_field(info, 'master_replid:')
 local evicted = watch_evictions and info_field(info, 'evicted_keys:') or '0'
 local own_term
+-- Each takes as long as several operations, and after a failover every slot needs one.
+local epochs_allowed = request == '0' and math.huge or 16
 
 -- The slot being worked on (the whole server outside Cluster): its marker's fields, and
 --   space       what its keys begin with
@@ -134,7 +136,10 @@ local function enter(space, number, only_looking)
   if not slot.alive then
     if witnessed and not fresh then
       return 'stale'
+    elseif epochs_allowed == 0 then
+      return 'deferred'
     end
+    epochs_allowed = epochs_allowed - 1
     begin_epoch(tonumber(number), only_looking)
   end
   slot.space = space
