@@ -39,7 +39,8 @@ impl Engine {
             (Stage::Holding(_), _) => {}
             (Stage::Leaving(_), _) => {
                 let leg = &mut ticket.legs[asked.copy];
-                let missing = answer.outcome == Outcome::Lost && answer.epoch == leg.epoch && !leg.in_doubt;
+                let expected = matches!(leg.standing, Standing::Held { .. }) && answer.epoch == leg.epoch;
+                let missing = answer.outcome == Outcome::Lost && expected && !leg.in_doubt;
                 (leg.standing, leg.due) = (if missing { Standing::Missing } else { Standing::Released }, Time::NEVER);
             }
         }

@@ -9,7 +9,7 @@ use super::callers::State;
 use super::line::MOST_GRANTS_IN_A_TURN;
 use super::nodes::Flight;
 use super::ticket::{Lane, Leg, Stage, Stamp, Standing, Ticket, TicketId};
-use super::{Action, Engine};
+use super::{Action, Engine, Rule};
 use crate::Mode;
 use crate::settings::Shape;
 use crate::store::{Batch, Op, Verb};
@@ -192,7 +192,11 @@ impl Engine {
 
     fn verb(&self, ticket: &Ticket, leg: &Leg, now: Time) -> Verb {
         match (&ticket.stage, ticket.lane(leg)) {
-            (Stage::Leaving(leaving), _) => Verb::Release { linger: leaving.linger },
+            (Stage::Leaving(leaving), _) => {
+                // An unanswered request could still put the record back, after others have held the name.
+                let next_token = leaving.next_token.filter(|_| !leg.in_doubt || !Rule::NoTokenInDoubt.applies());
+                Verb::Release { linger: leaving.linger, next_token, epoch: next_token.map_or(0, |_| leg.epoch) }
+            }
             (Stage::Holding(holding), _) => {
                 // A record that has had time to expire is not expected, so a quorum's node is simply taken again.
                 let expected = match leg.standing {

@@ -1,5 +1,6 @@
 //! From the grant to the confirmed release. Trust only grows, and only while it has not run out: loss is final.
 
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -9,7 +10,7 @@ use super::ticket::{Leaving, Stage, Stamp, Standing, TicketId, reached_by};
 use super::{CallerId, Engine, Rule, Timer, less_drift};
 use crate::store::Claim;
 use crate::time::Time;
-use crate::{Error, Loss, telemetry};
+use crate::{Error, Loss, Mode, telemetry};
 
 impl Engine {
     /// Until when one confirmation keeps others out.
@@ -68,16 +69,22 @@ impl Engine {
     /// Settles a ticket with every node that may have heard of it, so that no ghost is left.
     pub(super) fn release(&mut self, id: TicketId, awaited_by: Option<CallerId>, linger: Duration, now: Time) {
         let ticket = &mut self.tickets[id];
+        let next_token = match ticket.stage {
+            Stage::Holding(holding) if self.shape.copies() > 1 && ticket.claim.mode == Mode::Exclusive => {
+                let valid = holding.loss.is_none() && now < holding.trust;
+                NonZeroU64::new(holding.token() + 1).filter(|_| valid || !Rule::LastHolderNamesToken.applies())
+            }
+            _ => None,
+        };
         ticket.send_now();
         for leg in &mut ticket.legs {
             if leg.last_sent.is_none() {
                 (leg.standing, leg.due) = (Standing::Unknown, Time::NEVER);
             } else if !matches!(leg.standing, Standing::Held { .. }) {
-                leg.epoch = 0;
                 leg.standing = Standing::Unknown;
             }
         }
-        (ticket.stage, ticket.caller) = (Stage::Leaving(Leaving { linger, settled: false }), awaited_by);
+        (ticket.stage, ticket.caller) = (Stage::Leaving(Leaving { linger, next_token, settled: false }), awaited_by);
         self.unsettled += 1;
         self.review(id, now);
     }

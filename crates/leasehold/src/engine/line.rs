@@ -94,7 +94,7 @@ impl Engine {
             return false;
         };
         holding.passes += 1;
-        let token = holding.tokens.first + u64::from(holding.passes);
+        let token = holding.token();
         self.withdraw(next, now);
         self.begin_hold(next, id, token, now);
         true

@@ -134,7 +134,7 @@ impl Engine {
 
     pub fn on_push(&mut self, node: usize, push: &Push, now: Time) {
         let Some(id) = self.addressee(push) else { return };
-        let (copy, committed) = (self.copy_on(node), self.shape.copies() == 1);
+        let (copy, only_copy) = (self.copy_on(node), self.shape.copies() == 1);
         let ticket = &mut self.tickets[id];
         let leg = &mut ticket.legs[copy];
         // Cluster delivers a message on every link.
@@ -142,13 +142,17 @@ impl Engine {
             return;
         }
         match (push.news, &leg.standing) {
-            (News::Granted { request, token, span, .. }, &(Standing::Busy(stamp) | Standing::Closed { stamp, .. }))
-                if leg.in_flight.is_none() && (stamp.request == request || !Rule::NamedRequest.applies()) =>
-            {
-                leg.standing =
-                    Standing::Granted { stamp, arrived: now, tokens: Tokens { first: token, span }, committed };
+            (
+                News::Granted { request, token, span, agreed, .. },
+                &(Standing::Busy(stamp) | Standing::Closed { stamp, .. }),
+            ) if leg.in_flight.is_none() && (stamp.request == request || !Rule::NamedRequest.applies()) => {
+                let (tokens, committed) = (Tokens { first: token, span }, only_copy || agreed);
+                leg.standing = Standing::Granted { stamp, arrived: now, tokens, committed };
                 leg.due = renewal_time(stamp.sent, ticket.claim.lease);
             }
+            // A majority was quicker, and `deliver` has planned this node's renewal.
+            (News::Granted { .. }, Standing::Unknown)
+                if leg.in_flight.is_none() && matches!(ticket.stage, Stage::Holding(_)) => {}
             _ => self.nudge(id, copy),
         }
         self.review(id, now);

@@ -59,10 +59,10 @@ impl Engine {
             seeking.agreed = offers.clone().reduce(highest).filter(|_| offers.count() >= self.shape.majority());
         }
         for leg in &mut ticket.legs {
-            if let Standing::Granted { tokens, committed, .. } = &mut leg.standing {
-                *committed &= seeking.agreed == Some(*tokens);
+            if let (Standing::Granted { tokens, committed, .. }, Some(agreed)) = (&mut leg.standing, seeking.agreed) {
+                *committed &= agreed == *tokens;
                 if seeking.would_commit(*tokens) && !Rule::WriteBack.applies() {
-                    (*tokens, *committed) = (seeking.agreed.unwrap_or(*tokens), true);
+                    (*tokens, *committed) = (agreed, true);
                 } else if seeking.would_commit(*tokens) && !*committed {
                     leg.due = Time::ZERO;
                 }
@@ -98,6 +98,7 @@ impl Engine {
     }
 
     fn deliver(&mut self, id: TicketId, caller: CallerId, holding: Holding, now: Time) {
+        let round_trip = self.longest_round_trip();
         let ticket = &mut self.tickets[id];
         ticket.stage = Stage::Holding(holding);
         for leg in &mut ticket.legs {
@@ -105,8 +106,10 @@ impl Engine {
                 (leg.standing, leg.due) =
                     (Standing::Held { stamp, arrived }, renewal_time(stamp.sent, ticket.claim.lease));
             } else {
-                // The quorum's other nodes are taken too, so that losing a minority costs nothing.
-                (leg.standing, leg.due, leg.epoch) = (Standing::Unknown, Time::ZERO, 0);
+                // The quorum's other nodes are taken too, so that losing a minority costs nothing. One at which it
+                // waits is probably handing over too, and a brief hold is spared the request.
+                let waits = matches!(std::mem::take(&mut leg.standing), Standing::Busy(_));
+                leg.due = if waits { now + round_trip } else { Time::ZERO };
             }
         }
         let follower = self.follower(caller);

@@ -1,5 +1,6 @@
 //! A ticket: one id in Redis, from its first acquire to its confirmed release. A name never sees an id twice.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -61,6 +62,8 @@ pub(super) struct Holding {
 #[derive(Clone, Copy)]
 pub(super) struct Leaving {
     pub linger: Duration,
+    /// A valid guard has its name's highest token, so on a quorum it can give every node the same one for the next.
+    pub next_token: Option<NonZeroU64>,
     pub settled: bool,
 }
 
@@ -175,6 +178,13 @@ impl Ticket {
             Stage::Holding(Holding { loss: None, .. }) => leg.due = Time::ZERO,
             Stage::Holding(_) | Stage::Leaving(_) => {}
         }
+    }
+}
+
+impl Holding {
+    /// That of the caller that holds now.
+    pub fn token(&self) -> u64 {
+        self.tokens.first + u64::from(self.passes)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Operations, and how a batch of them becomes one script call. `lua/batch.lua` reads this format.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,8 +19,9 @@ pub(crate) enum Verb {
     Commit { token: u64, span: u32 },
     /// Extends a hold last confirmed in `epoch` (zero: never), reclaiming it in any other.
     Renew { token: u64, span: u32, epoch: u64 },
-    /// Ends a hold or a wait. A hold stays in Redis for `linger` more.
-    Release { linger: Duration },
+    /// Ends a hold or a wait. A hold stays in Redis for `linger` more. On a quorum, `next_token` is for the next holder,
+    /// if the node is still in `epoch`.
+    Release { linger: Duration, next_token: Option<NonZeroU64>, epoch: u64 },
 }
 
 #[derive(Clone, Debug)]
@@ -88,7 +90,8 @@ impl Op {
     fn token(&self) -> Option<u64> {
         match self.verb {
             Verb::Commit { token, .. } | Verb::Renew { token, .. } => Some(token),
-            _ => None,
+            Verb::Release { next_token, .. } => next_token.map(NonZeroU64::get),
+            Verb::Acquire { .. } => None,
         }
     }
 
@@ -100,8 +103,8 @@ impl Op {
             Verb::Acquire { wait, span } => terms(if wait { "wait" } else { "try" }, span, 0),
             Verb::Commit { span, .. } => terms("commit", span, 0),
             Verb::Renew { span, epoch, .. } => terms("renew", span, epoch),
-            Verb::Release { linger } => {
-                Terms { verb: "release", mode: Mode::Exclusive, time: linger, span: 1, epoch: 0, value: None }
+            Verb::Release { linger, epoch, .. } => {
+                Terms { verb: "release", mode: Mode::Exclusive, time: linger, span: 1, epoch, value: None }
             }
         }
     }

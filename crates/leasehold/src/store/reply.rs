@@ -132,8 +132,8 @@ pub(crate) struct Push {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum News {
-    /// A hand-off. `request` is the last one that found the ticket queued.
-    Granted { serial: u64, request: u64, token: u64, span: u32 },
+    /// A hand-off. `request` is the last one that found the ticket queued. An `agreed` token needs no writing back.
+    Granted { serial: u64, request: u64, token: u64, span: u32, agreed: bool },
     /// A waiter should ask Redis again.
     Nudge { serial: u64 },
     /// A holder should.
@@ -158,9 +158,10 @@ impl Push {
                     "nudge" => News::Nudge { serial },
                     "revoked" => News::Revoked { serial },
                     "granted" => {
-                        let (request, token) = (field()?.parse().ok()?, field()?.parse().ok()?);
+                        let (request, token) = (field()?.parse().ok()?, field()?);
+                        let (agreed, token) = (token.starts_with('+'), token.parse().ok()?);
                         let span = field()?.parse().ok().filter(|&span| is_grant(token, span))?;
-                        News::Granted { serial, request, token, span }
+                        News::Granted { serial, request, token, span, agreed }
                     }
                     _ => return None,
                 }

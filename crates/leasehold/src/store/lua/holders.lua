@@ -33,8 +33,9 @@ local function publish()
   end
 end
 
-local function take_tokens(wanted_span)
-  local token, span = next_tokens(slot.token, wanted_span)
+local function take_tokens(wanted_span, agreed)
+  local token, span = next_tokens(agreed and agreed - 1 or slot.token, wanted_span)
+  token = agreed or token
   note_tokens(token, span)
   return token, span
 end

@@ -113,7 +113,8 @@ local function renew(lock, id, run, token)
 end
 
 -- Ends a hold or a wait. With `run.ms`, the hold is parked for that long instead.
-local function release(lock, id, run)
+-- A quorum's holder names the `next_token`, which counts only where it has held the name since it last heard.
+local function release(lock, id, run, next_token)
   local own = find_holder(lock, id)
   if own and run.ms > 0 then
     if own.state ~= 'p' then
@@ -132,7 +133,7 @@ local function release(lock, id, run)
     remove_entry(lock, id)
   end
   remove_expired_holders(lock)
-  local head = advance(lock)
+  local head = advance(lock, nil, own and run.epoch == slot.epoch and tonumber(next_token))
   if head and head.unswept then
     return 'deferred'
   end

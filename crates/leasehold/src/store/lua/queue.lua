@@ -1,8 +1,9 @@
 -- The one queue, for all modes: nobody is granted ahead of a live waiter that arrived earlier.
 
-local function grant(lock, record, wanted_span)
-  local token, span = take_tokens(wanted_span)
-  record.state, record.epoch = quorum and 'o' or 'h', slot.epoch
+-- On a quorum it is an offer, unless all nodes were given the same token, `agreed`, which then needs no writing back.
+local function grant(lock, record, wanted_span, agreed)
+  local token, span = take_tokens(wanted_span, agreed)
+  record.state, record.epoch = quorum and not agreed and 'o' or 'h', slot.epoch
   record.token, record.since = digits(token), digits(now_ms)
   add_holder(lock, record)
   return token, span
@@ -13,7 +14,7 @@ local function listens(id)
 end
 
 -- Hands the lock to each waiter at the head that fits. Returns the one at which it stopped, which `caller` does too.
-local function advance(lock, caller)
+local function advance(lock, caller, next_token)
   local steps = 0
   while slot.closed_ms == 0 and not lock.foreign and lock.limit ~= EXCLUSIVE do
     local known = lock.blocked
@@ -40,8 +41,9 @@ local function advance(lock, caller)
       if lock.used == 0 then
         remove_entry(lock, id) -- beside other holders it is overwritten
       end
-      local token, span = grant(lock, waiter, waiter.span)
-      tell_ticket(lock, id, 'granted', format('%s %d %d ', last_request, token, span))
+      local agreed = waiter.mode == 'x' and next_token
+      local token, span = grant(lock, waiter, waiter.span, agreed)
+      tell_ticket(lock, id, 'granted', format(agreed and '%s +%d %d ' or '%s %d %d ', last_request, token, span))
     end
     steps, budget = steps + 1, budget - 1
     if budget < -8 and steps > 1 then
