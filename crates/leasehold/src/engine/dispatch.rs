@@ -1,7 +1,6 @@
 //! From legs that are due to batches. All that is ready goes out together, and a lone operation goes at once.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use slotmap::Key;
 
@@ -23,7 +22,6 @@ const CONTENDED_WEIGHT: usize = 8;
 const CLUSTER_WEIGHT: usize = 3;
 /// What may be in flight to one node, and so the most that a renewal waits behind.
 const FLIGHT_WEIGHT: usize = 32 * BATCH_WEIGHT;
-const NEARBY: Duration = Duration::from_millis(3);
 
 impl Engine {
     /// Puts each leg that is due in its node's outbox, and returns when the next one is.
@@ -88,7 +86,7 @@ impl Engine {
     /// A nearby node that has a full batch to work on answers soon, and a small one now would only add to its work.
     fn is_filling_a_batch(&self, index: usize) -> bool {
         let node = &self.nodes[index];
-        node.round_trip < NEARBY
+        node.nearby
             && node.outboxes[Lane::Renewals as usize].is_empty()
             && self.waiting_at(index) < self.full_batch()
             && node.in_flight.iter().map(|flight| flight.operations).sum::<usize>() >= self.full_batch()

@@ -14,6 +14,7 @@ use crate::store::Site;
 use crate::time::Time;
 
 pub(crate) const SHORTEST_TIMEOUT: Duration = Duration::from_millis(500);
+const NEARBY: Duration = Duration::from_millis(3);
 
 #[derive(Default)]
 pub(super) struct Node {
@@ -33,6 +34,8 @@ pub(super) struct Node {
     pub in_flight: VecDeque<Flight>,
     pub last_heard: Time,
     pub round_trip: Duration,
+    /// It has answered quickly on this link, so a slow answer only means that it has much to do.
+    pub nearby: bool,
     /// Requests up to this one may have overtaken a release that had to be sent again.
     pub overtaken_until: u64,
     pub epochs: EpochLog,
@@ -68,7 +71,9 @@ impl Node {
         matches!(self.link, Link::Connecting { .. })
     }
 
-    pub fn note_reply(&mut self) {
+    pub fn note_reply(&mut self, sent: Time, now: Time) {
+        (self.last_heard, self.round_trip) = (now, now.since(sent));
+        self.nearby |= self.round_trip < NEARBY;
         (self.failures, self.timeouts, self.trouble) = (0, 0, None);
     }
 }
@@ -160,7 +165,7 @@ impl Engine {
         if !matches!(node.link, Link::Connecting { .. }) {
             return;
         }
-        (node.link, node.wanted, node.trouble) = (Link::Up, false, None);
+        (node.link, node.wanted, node.trouble, node.nearby) = (Link::Up, false, None, false);
         self.review_where(now, |ticket| ticket.legs.iter().any(|leg| leg.due <= now && leg.in_flight.is_none()));
     }
 

@@ -39,8 +39,7 @@ impl Engine {
             return self.on_link_down(batch.node, error, now);
         }
         let Some(Flight { stamp, sent, .. }) = node.in_flight.remove(place) else { return };
-        node.note_reply();
-        (node.last_heard, node.round_trip) = (now, now.since(sent));
+        node.note_reply(sent, now);
         let evicting = result.as_ref().is_ok_and(|reply| node.epochs.note(reply, self.grace, now));
         let copy = self.copy_on(batch.node);
         for (index, op) in batch.ops.iter().enumerate() {
