@@ -63,6 +63,13 @@ impl Request {
         self
     }
 
+    /// Whether other callers of this client wait for the name.
+    pub fn is_awaited(&self) -> bool {
+        let awaited =
+            |claim: &Arc<Claim>| self.client.shared().with_engine(|engine, _| engine.first_in_line(&claim.key));
+        self.claim.as_ref().ok().and_then(awaited).is_some()
+    }
+
     /// Waits for as long as it takes.
     pub async fn wait(&self) -> Result<Guard, Error> {
         self.within(Duration::MAX).await?.ok_or(Error::Closed)

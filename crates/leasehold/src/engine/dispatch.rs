@@ -15,13 +15,14 @@ use crate::store::{Batch, Op, Verb};
 use crate::time::Time;
 
 /// An uncontended operation weighs one, and so does a relock. This much takes Redis well under a millisecond.
-const BATCH_WEIGHT: usize = 256;
+const BATCH_WEIGHT: usize = 192;
 /// A batch of contended operations then fits the script's budget.
-const CONTENDED_WEIGHT: usize = 8;
+const CONTENDED_WEIGHT: usize = 6;
 /// Each operation has a slot, and so a marker, of its own.
-const CLUSTER_WEIGHT: usize = 3;
-/// What may be in flight to one node, and so the most that a renewal waits behind.
-const FLIGHT_WEIGHT: usize = 32 * BATCH_WEIGHT;
+const CLUSTER_WEIGHT: usize = 4;
+/// What may be in flight to one node, and so the most that a renewal waits behind. A distant one needs more to be busy.
+const NEARBY_FLIGHT_WEIGHT: usize = 8 * BATCH_WEIGHT;
+const DISTANT_FLIGHT_WEIGHT: usize = 48 * BATCH_WEIGHT;
 
 impl Engine {
     /// Puts each leg that is due in its node's outbox, and returns when the next one is.
@@ -65,7 +66,8 @@ impl Engine {
         let mut next = Time::NEVER;
         for node in 0..self.nodes.len() {
             let mut in_flight: usize = self.nodes[node].in_flight.iter().map(|flight| flight.weight).sum();
-            while in_flight < FLIGHT_WEIGHT
+            let room = if self.nodes[node].nearby { NEARBY_FLIGHT_WEIGHT } else { DISTANT_FLIGHT_WEIGHT };
+            while in_flight < room
                 && !self.is_filling_a_batch(node)
                 && let Some((batch, flight)) = self.next_batch(node, now)
             {
@@ -148,20 +150,24 @@ impl Engine {
         }
         let (mut batch, flight) = building?;
         self.last_request = batch.request;
+        self.serials.end_period();
         batch.ops.sort_by_key(Op::rank);
         Some((batch, flight))
     }
 
-    /// Marks the release of the same name just before, if this is the acquire at the head of that name's line. The pair
-    /// goes ahead of other acquires, which only the head may.
+    /// Marks the release of the same name just before, if this is an acquire that nobody of this client waits ahead of.
+    /// The pair goes before other acquires.
     fn pair_with_release(&self, ticket: &Ticket, verb: Verb, earlier: &mut [Op]) -> bool {
-        let heads_line = |caller| matches!(self.callers[caller].state, State::Waiting { ahead: None, .. });
+        let is_first = |caller| match self.callers[caller].state {
+            State::Waiting { ahead, .. } => ahead.is_none(),
+            _ => self.first_in_line(&ticket.claim.key).is_none(),
+        };
         let Some(last) = earlier.last_mut().filter(|last| matches!(last.verb, Verb::Release { .. })) else {
             return false;
         };
         last.relock = matches!(verb, Verb::Acquire { .. })
             && last.claim.key == ticket.claim.key
-            && ticket.caller.is_some_and(heads_line);
+            && ticket.caller.is_some_and(is_first);
         last.relock
     }
 

@@ -38,7 +38,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn first_in_line(&self, key: &str) -> Option<CallerId> {
+    pub fn first_in_line(&self, key: &str) -> Option<CallerId> {
         self.lines.get(key).map(|line| line.first)
     }
 

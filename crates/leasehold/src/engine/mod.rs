@@ -14,6 +14,7 @@ mod nodes;
 mod replies;
 mod rule;
 mod seeking;
+mod serials;
 mod ticket;
 mod witnesses;
 
@@ -35,6 +36,7 @@ pub(crate) use witnesses::Reign;
 use self::callers::Caller;
 use self::line::Line;
 use self::nodes::Node;
+use self::serials::Serials;
 use self::ticket::{Stage, Ticket, TicketId};
 use self::witnesses::Witnesses;
 use crate::settings::{Settings, Shape};
@@ -72,6 +74,7 @@ pub(crate) struct Engine {
     nodes: Vec<Node>,
     witnesses: Witnesses,
     last_request: u64,
+    serials: Serials,
     /// Releases that no majority has confirmed yet.
     unsettled: usize,
     closed: bool,
@@ -96,6 +99,7 @@ impl Engine {
             nodes: std::iter::repeat_with(Node::default).take(fixed_nodes).collect(),
             witnesses: Witnesses::default(),
             last_request: 0,
+            serials: Serials::default(),
             unsettled: 0,
             closed: false,
             random: fastrand::Rng::with_seed(seed),

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use super::callers::State;
 use super::line::LONGEST_TURN;
-use super::ticket::{
-    Holding, Leg, Seeking, Stage, Standing, Ticket, TicketId, Tokens, reached_by, renewal_time, serial,
-};
+use super::serials::Serials;
+use super::ticket::{Holding, Leg, Seeking, Stage, Standing, Ticket, TicketId, Tokens, reached_by, renewal_time};
 use super::{CallerId, Engine, Rule};
 use crate::Error;
 use crate::time::Time;
@@ -17,10 +16,13 @@ impl Engine {
     pub(super) fn issue_ticket(&mut self, id: CallerId, yields: u32, now: Time) {
         let caller = &mut self.callers[id];
         let wait = matches!(caller.state, State::Waiting { .. });
-        let heads_line = matches!(caller.state, State::Waiting { ahead: None, .. });
         let ticket = self.tickets.insert_with_key(|ticket| Ticket {
             claim: Arc::clone(&caller.claim),
-            serial: serial(ticket, heads_line, self.last_request + 1),
+            serial: match caller.state {
+                State::Waiting { ahead: None, .. } => self.serials.of_head(),
+                State::Waiting { .. } => Serials::of_other(ticket),
+                _ => self.serials.of_attempt(ticket, &caller.claim.key),
+            },
             caller: Some(id),
             stage: Stage::Seeking(Seeking { wait, agreed: None, yield_at: Time::NEVER, yields }),
             legs: std::iter::repeat_with(Leg::default).take(self.shape.copies()).collect(),

@@ -4,7 +4,6 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slotmap::Key;
 use smallvec::SmallVec;
 
 use super::CallerId;
@@ -19,7 +18,7 @@ slotmap::new_key_type! {
 
 pub(super) struct Ticket {
     pub claim: Arc<Claim>,
-    /// See [`serial`].
+    /// Its number in Redis, from `Serials`.
     pub serial: u64,
     /// The caller that it is for, or whose `unlock` awaits its release.
     pub caller: Option<CallerId>,
@@ -193,15 +192,6 @@ impl Seeking {
     pub fn would_commit(&self, offer: Tokens) -> bool {
         self.agreed.is_some_and(|agreed| offer.first <= agreed.first)
     }
-}
-
-/// A ticket's number in Redis, which no other ticket of its name has.
-///
-/// Those that head their lines take the number of the next request, and share it across names, which saves Redis a
-/// quarter of its work. A line has one head, and its next comes after a request. The others take their key, which has
-/// bit 32 set.
-pub(super) fn serial(id: TicketId, heads_line: bool, next_request: u64) -> u64 {
-    if heads_line { (next_request << 1).rotate_left(32) } else { id.data().as_ffi() }
 }
 
 /// When a hold or a wait that was confirmed by a request sent at `sent` is renewed.

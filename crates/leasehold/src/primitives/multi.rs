@@ -1,7 +1,8 @@
 //! Several mutexes as one. A caller only ever waits while holding names that sort before the awaited one, so no
 //! circle of waiters can form.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
@@ -38,10 +39,10 @@ impl MultiLock {
         let refused = |what| Self {
             requests: Err(Error::invalid(format!("a multi-lock takes 1 to {MOST_NAMES} names, and {what}"))),
         };
-        let mut sorted = BTreeSet::new();
+        let mut sorted = BTreeMap::new();
         for name in names {
             match client.claim(name.as_ref(), Mode::Exclusive) {
-                Ok(claim) => sorted.insert(claim.name().to_owned()),
+                Ok(claim) => sorted.insert(Arc::clone(&claim.key), claim),
                 Err(error) => return Self { requests: Err(error) },
             };
             if sorted.len() > MOST_NAMES {
@@ -51,9 +52,7 @@ impl MultiLock {
         if sorted.is_empty() {
             return refused("this one has none; skip the lock when there is nothing to protect");
         }
-        Self {
-            requests: Ok(sorted.iter().map(|name| Request::new(client, client.claim(name, Mode::Exclusive))).collect()),
-        }
+        Self { requests: Ok(sorted.into_values().map(|claim| Request::new(client, Ok(claim))).collect()) }
     }
 
     /// The same locks, with another lease than the client's.
@@ -79,7 +78,8 @@ impl MultiLock {
         let deadline = Time::now() + wait;
         let mut guards: Vec<Guard> = Vec::new();
         // Free names are taken together, in one round trip. After a busy one that starts small, to bound the waste.
-        let mut stride = requests.len();
+        // Behind waiters it would only take the later names from under them.
+        let mut stride = if requests.first().is_some_and(Request::is_awaited) { 1 } else { requests.len() };
         while let Some(next) = requests.get(guards.len()) {
             let group = &requests[guards.len()..requests.len().min(guards.len() + stride)];
             let mut obstacle = None;
