@@ -46,8 +46,11 @@ pub async fn pause(span: Nanos) -> io::Result<()> {
         // Not a pipe, but this is how Tokio safely waits for any descriptor to be readable.
         pipe::Receiver::from_owned_fd_unchecked(timer)?.readable().await?;
     }
-    while now() < deadline {
-        std::hint::spin_loop();
-    }
+    spin_until(deadline);
     Ok(())
+}
+
+/// Returns the time at which it stopped.
+pub fn spin_until(deadline: Nanos) -> Nanos {
+    std::iter::repeat_with(now).find(|time| *time >= deadline).unwrap_or(deadline)
 }

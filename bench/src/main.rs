@@ -19,7 +19,7 @@ use results::Results;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use wildmatch::WildMatch;
 
 /// Measures leasehold beside other Redis locks, on servers that it starts.
@@ -110,8 +110,7 @@ impl Options {
             rounds: self.rounds.get(),
             seconds: self.seconds,
             jvm_warm_up_seconds: self.jvm_warm_up,
-            held_locks: if self.quick { 1000 } else { 100_000 },
-            held_lease: self.quick.then_some(Duration::from_secs(3)),
+            quick: self.quick,
         })
     }
 }

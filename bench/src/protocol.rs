@@ -24,6 +24,10 @@ pub enum Primitive {
     Semaphore,
     Multi,
     Election,
+    /// A mutex, taken with one attempt.
+    Try,
+    /// A mutex with a new name for each turn.
+    Fresh,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,6 +67,7 @@ pub struct Job {
     pub pause: Nanos,
     /// One in this many turns on a read-write lock is a write; zero means none.
     pub write_every: usize,
+    /// Of a semaphore; or how many names a multi-lock has.
     pub permits: u32,
     /// One task for each.
     pub names: Vec<String>,

@@ -7,14 +7,20 @@ use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
 use procfs::process::Process;
 use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 const ACQUIRED_AT_ONCE: usize = 256;
+const WATCHED: usize = 16;
 
 #[derive(Debug, clap::Args)]
 pub struct Held {
     /// Of a single server, with no query.
     pub url: String,
     pub locks: usize,
+    /// Tasks of the same client that meanwhile lock and unlock other names as fast as they can.
+    pub flood: usize,
     pub leases: usize,
     pub lease: Option<humantime::Duration>,
 }
@@ -23,7 +29,7 @@ impl Held {
     /// Returns a sample for each lease.
     pub async fn measure(&self) -> Result<Vec<Sample>> {
         let mut command = tokio::process::Command::new(std::env::current_exe()?);
-        command.args(["held", &self.url, &self.locks.to_string(), &self.leases.to_string()]);
+        command.args(["held", &self.url]).args([self.locks, self.flood, self.leases].map(|count| count.to_string()));
         command.args(self.lease.map(|lease| lease.to_string()));
         let child = command.stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
         let output = child.wait_with_output().await?;
@@ -49,10 +55,25 @@ impl Held {
             guards.push(grant?);
         }
 
+        let cycles = Arc::new(AtomicUsize::new(0));
+        for task in 0..self.flood {
+            let (mutex, cycles) = (client.mutex(format!("bench:flood:{task}")), cycles.clone());
+            tokio::spawn(async move {
+                while mutex.lock().await.is_ok() {
+                    cycles.fetch_add(1, Relaxed);
+                }
+            });
+        }
+
         let mut samples = Vec::new();
         for _ in 0..self.leases {
             let meter = Meter::start(vec![redis.get_connection()?])?;
-            tokio::time::sleep(client.lease()).await;
+            cycles.store(0, Relaxed);
+            let latest = latest_renewal(
+                guards.iter().map(|(_, guard)| guard).step_by(self.locks.div_ceil(WATCHED)),
+                client.lease(),
+            );
+            let rate = cycles.load(Relaxed) as f64 / client.lease().as_secs_f64();
             let mut sample = meter.stop()?.sample(0, 1);
             let bytes = resident()? - before;
             // Lost by the guard's own word, or by Redis's.
@@ -69,6 +90,8 @@ impl Held {
             sample.extend([
                 (Metric::Locks, self.locks as f64),
                 (Metric::Lease, client.lease().as_secs_f64()),
+                (Metric::Rate, rate),
+                (Metric::LatestRenewal, latest.as_secs_f64() * 1e3),
                 (Metric::Lost, lost as f64),
                 (Metric::BytesPerLock, bytes / self.locks as f64),
             ]);
@@ -78,4 +101,15 @@ impl Held {
         println!("{}", serde_json::to_string(&samples)?);
         Ok(())
     }
+}
+
+/// Watches guards for a lease, and returns the longest that one was past the fifth of it at which it is renewed.
+fn latest_renewal<'a>(guards: impl Iterator<Item = &'a leasehold::Guard> + Clone, lease: Duration) -> Duration {
+    let trust_when_due = lease - lease / 5 - lease / 100 - Duration::from_millis(2);
+    let (began, mut least_trust) = (Instant::now(), lease);
+    while began.elapsed() < lease {
+        least_trust = guards.clone().map(|guard| guard.trust_left()).fold(least_trust, Duration::min);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    trust_when_due.saturating_sub(least_trust)
 }

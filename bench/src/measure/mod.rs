@@ -3,6 +3,7 @@
 
 pub mod held;
 mod history;
+mod priority;
 mod probes;
 mod readers;
 mod round;
@@ -18,6 +19,7 @@ use crate::results::{Metric, Row};
 use anyhow::{Context, Result, bail, ensure};
 use held::Held;
 use history::Overlap;
+use priority::Priority;
 use sites::Sites;
 use std::time::Duration;
 use workers::Workers;
@@ -28,8 +30,8 @@ pub struct Settings {
     pub rounds: usize,
     pub seconds: f64,
     pub jvm_warm_up_seconds: f64,
-    pub held_locks: usize,
-    pub held_lease: Option<Duration>,
+    /// Nothing is timed, so few locks are held, and briefly.
+    pub quick: bool,
 }
 
 pub struct Bench {
@@ -114,7 +116,7 @@ impl Bench {
             failure: None,
         };
         let mut rows: Vec<Row> = workload.entries.iter().map(row).collect();
-        let passes = if workload.method == Method::Held { 0 } else { self.settings.rounds };
+        let passes = if matches!(workload.method, Method::Held(_)) { 0 } else { self.settings.rounds };
         for pass in 0..=passes {
             // Each pass begins further along, so that nobody always goes first.
             for turn in 0..rows.len() {
@@ -142,17 +144,24 @@ impl Bench {
     }
 
     async fn take_turn(&mut self, workload: &Workload, entry: &Entry, pass: usize, row: &mut Row) -> Result<()> {
-        let Settings { rounds, seconds, held_locks, held_lease, .. } = self.settings;
+        let Settings { rounds, seconds, quick, .. } = self.settings;
         let (contender, shape) = (&entry.contender, &entry.shape);
         if contender.language == Language::Java && !self.workers.is_running(Language::Java) {
             // They were stopped after a failure, and new ones are cold.
             self.warm_jvms(&Vec::from_iter(&workload.entries)).await?;
         }
         let target = self.sites.target(shape.site);
+        let _priority = (workload.columns.contains(&Metric::LongestScript) && !quick).then(|| {
+            Priority::raise(target).inspect_err(|error| {
+                eprintln!("{}: the longest script will be overstated; `chrt` needs root: {error}", entry.label)
+            })
+        });
         match workload.method {
-            Method::Held => {
-                let (url, lease) = (target.address.leasehold_url(), held_lease.map(Into::into));
-                row.rounds = Held { url, locks: held_locks, leases: rounds, lease }.measure().await?;
+            Method::Held(lease) => {
+                let (lease, share) = if quick { (Some(Duration::from_secs(3)), 100) } else { (lease, 1) };
+                let (url, lease) = (target.address.leasehold_url(), lease.map(Into::into));
+                let held = Held { url, locks: shape.held / share, flood: shape.tasks / share, leases: rounds, lease };
+                row.rounds = held.measure().await?;
             }
             // Not timed: it opens connections and loads scripts. Its holds are long enough for
             // an overlap to show, which a hold of no length would hide.

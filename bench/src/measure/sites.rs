@@ -49,6 +49,10 @@ impl Target {
         self.primaries.iter().map(|node| Ok(node.connect()?)).collect()
     }
 
+    pub fn primary_pids(&self) -> Result<Vec<u32>> {
+        self.primaries.iter().map(|node| node.pid().context("a primary is down")).collect()
+    }
+
     /// The median of some pings along the path that clients take.
     pub fn round_trip(&self) -> Result<Nanos> {
         let mut connection = redis::Client::open(self.primaries[0].url())?.get_connection()?;

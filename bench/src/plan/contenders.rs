@@ -97,6 +97,9 @@ pub const REDIS_CLI: Contender = peer(Language::Rust, "redis-cli", "redis-cli SE
 pub const PEERS: [Contender; 9] =
     [REDISSON, REDISSON_FAIR, REDISSON_FENCED, REDSYNC, RUEIDISLOCK, RSLOCK, REDIS_PY, PYTHON_REDIS_LOCK, RECIPE];
 
+/// The fastest where many tasks run, and what bounds them.
+pub const PIPELINING: [Contender; 5] = [REDSYNC_RUEIDIS, RUEIDISLOCK, RSLOCK, RECIPE, BARE];
+
 pub const EAGER_POLLERS: [Contender; 4] = [
     eager(REDSYNC, "redsync, 1 ms retry"),
     eager(RSLOCK, "rslock, 1 ms retry"),

@@ -2,6 +2,7 @@
 
 pub mod contenders;
 pub mod goals;
+mod sizes;
 pub mod workloads;
 
 use crate::clock::Nanos;
@@ -9,6 +10,7 @@ use crate::protocol::{Primitive, Topology};
 use crate::results::Metric;
 use contenders::Contender;
 use goals::Goal;
+use std::time::Duration;
 
 /// A deployment, and the delay that a proxy adds to each round trip to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,9 +34,12 @@ pub struct Shape {
     pub pause: Nanos,
     /// One in this many turns on a read-write lock is a write; zero means none.
     pub write_every: usize,
+    /// Of a semaphore; or how many names a multi-lock has.
     pub permits: u32,
     /// Readers that hold the name all through the round.
     pub readers_holding: usize,
+    /// Locks that are kept all through a run of [`Method::Held`], beside its tasks.
+    pub held: usize,
 }
 
 impl Shape {
@@ -50,6 +55,7 @@ impl Shape {
         write_every: 0,
         permits: 8,
         readers_holding: 0,
+        held: 0,
     };
 
     pub fn wide(tasks: usize) -> Self {
@@ -89,8 +95,8 @@ pub struct Limit {
 pub enum Method {
     /// Workers take and release locks, for this multiple of `--seconds` in each round.
     Cycles(f64),
-    /// One client keeps many locks, and each lease is a round.
-    Held,
+    /// One client keeps many locks, and each lease is a round. `None` is the default lease.
+    Held(Option<Duration>),
 }
 
 #[derive(Clone, Debug)]

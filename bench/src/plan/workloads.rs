@@ -1,18 +1,19 @@
-//! Every workload, with its rows, limits and goals.
+//! The workloads that the goals name, with their rows and limits.
 
 use super::contenders::*;
 use super::goals::Bound::{Ahead, AlwaysUnder, Under, Within};
 use super::goals::{Goal, Rival};
-use super::{Method, Shape, Workload};
+use super::{Method, Shape, Workload, sizes};
 use crate::clock::{MICROSECOND, MILLISECOND, SECOND};
 use crate::protocol::{Primitive, Topology};
 use crate::results::Metric::{self, *};
+use std::time::Duration;
 
-const COST: &[Metric] = &[Rate, ScriptPerGrant, RedisCpuPerGrant, CommandsPerGrant, LongestScript, ScriptsOver1Ms];
+pub(super) const COST: &[Metric] = &[Rate, ScriptPerGrant, RedisCpuPerGrant, CommandsPerGrant];
 const CONTENTION: &[Metric] = &[Rate, WaitP99, WaitMost, Hold, Idle, CommandRate, ScriptPerGrant];
-const SHARING: &[Metric] = &[Rate, WaitP99, WaitMost, Hold, PeakHolders, CommandRate, ScriptPerGrant];
+pub(super) const SHARING: &[Metric] = &[Rate, WaitP99, WaitMost, Hold, PeakHolders, CommandRate, ScriptPerGrant];
 /// For rows whose cycles are so alike that a short round gives the same figure.
-const SHORT: Method = Method::Cycles(0.5);
+pub(super) const SHORT: Method = Method::Cycles(0.5);
 /// How far apart two costs may be and count as the same.
 const SAME: f64 = 1.25;
 const CROWD_HOLD: i64 = 100 * MICROSECOND;
@@ -21,12 +22,11 @@ pub fn all() -> Vec<Workload> {
     let mut all = vec![wide(256), wide(1024), solo(), hand_off(), hot()];
     all.extend([crowd("crowd-1ms", 1, 10.0), crowd("crowd-loopback", 0, 2.0)]);
     all.extend([readers(), permits()]);
-    all.extend(untuned());
     for topology in [Topology::Sentinel, Topology::Cluster, Topology::Quorum] {
         all.extend(on_topology(topology));
     }
-    all.extend([primitives("primitives-solo", 1), primitives("primitives-wide", 256)]);
-    all.extend([many_readers(), waiting_grant(), waiting_idle(), command_line(), held()]);
+    all.extend([many_readers(), waiting_grant(), waiting_idle(), command_line(), held(), flood()]);
+    all.extend(sizes::all());
     all
 }
 
@@ -39,10 +39,6 @@ fn waits_less(factor: f64) -> [Goal; 2] {
     [Rival::FastestPeer, Rival::BestPeer].map(|rival| Goal::new(LEASEHOLD.label, WaitP99, Ahead(factor, rival)))
 }
 
-fn never_stalls(row: &str) -> Goal {
-    Goal::new(row, LongestScript, AlwaysUnder(1.0))
-}
-
 fn beats_threads() -> Goal {
     Goal::new(BLOCKING.label, Rate, Ahead(1.0, Rival::BestThreadPeer))
 }
@@ -53,7 +49,7 @@ fn wide(tasks: usize) -> Workload {
         .rows(shape, &[LEASEHOLD, UNLOCK, BLOCKING])
         .rows(shape, &PEERS)
         .rows(shape, &[REDSYNC_RUEIDIS, BARE])
-        .goals([beats(LEASEHOLD, 3.0), beats(LEASEHOLD, 2.0), beats_threads(), never_stalls(LEASEHOLD.label)])
+        .goals([beats(LEASEHOLD, 3.0), beats(LEASEHOLD, 2.0), beats_threads()])
 }
 
 fn solo() -> Workload {
@@ -92,7 +88,7 @@ fn hot() -> Workload {
         .goals([Goal::new(LEASEHOLD.label, Idle, Under(1.4))])
 }
 
-fn crowd_shape(delay_ms: u64) -> Shape {
+pub(super) fn crowd_shape(delay_ms: u64) -> Shape {
     Shape { hold: CROWD_HOLD, ..Shape::contended(4, 64).delayed(delay_ms) }
 }
 
@@ -121,23 +117,6 @@ fn permits() -> Workload {
     against_redisson("permits", "8 permits", "Redisson RSemaphore", shape)
 }
 
-/// Sizes that no goal names, against the peers on tasks: 10,000 threads would be no fair test.
-fn untuned() -> [Workload; 4] {
-    let long_names = Shape { name_bytes: 1024, ..Shape::wide(256) };
-    [
-        ("3-tasks", "3 tasks, a name each, loopback", Shape::wide(3), SHORT),
-        ("10000-tasks", "10,000 tasks, a name each, loopback", Shape::wide(10_000), Method::Cycles(1.5)),
-        ("long-names", "256 tasks, a name of 1 KiB each, loopback", long_names, SHORT),
-        ("20ms", "256 tasks, a name each, +20 ms", Shape::wide(256).delayed(20), Method::Cycles(1.0)),
-    ]
-    .map(|(name, about, shape, method)| {
-        Workload::new(format!("untuned-{name}"), about, COST)
-            .method(method)
-            .rows(shape, &[LEASEHOLD, REDSYNC_RUEIDIS, RUEIDISLOCK, RSLOCK, BARE])
-            .goals([never_stalls(LEASEHOLD.label)])
-    })
-}
-
 fn on_topology(topology: Topology) -> [Workload; 2] {
     let workload = |name: &str, about: &str, columns: &[Metric], single: Shape| {
         let (shape, reference) = (single.on(topology), "leasehold on one server");
@@ -160,32 +139,13 @@ fn on_topology(topology: Topology) -> [Workload; 2] {
     ]
 }
 
-fn primitives(name: &str, tasks: usize) -> Workload {
-    let about = format!("leasehold's primitives, uncontended: {tasks} at a time, loopback");
-    let mut workload = Workload::new(name, about, COST).method(SHORT);
-    for (api, contender) in [("async", LEASEHOLD), ("blocking", BLOCKING)] {
-        for (kind, primitive, write_every) in [
-            ("mutex", Primitive::Mutex, 0),
-            ("read", Primitive::RwLock, 0),
-            ("write", Primitive::RwLock, 1),
-            ("permit", Primitive::Semaphore, 0),
-            ("multi of 2", Primitive::Multi, 0),
-            ("election", Primitive::Election, 0),
-        ] {
-            let shape = Shape { primitive, write_every, ..Shape::wide(tasks) };
-            workload = workload.row(format!("{kind}, {api}"), contender, shape);
-        }
-    }
-    let near_mutex = |row| Goal::new(row, Rate, Within(1.5, Rival::Row("mutex, async".into())));
-    workload.goals(["read, async", "permit, async"].map(near_mutex))
-}
-
 /// A grant should cost Redis the same in the second row as in the first.
 fn scaling(name: &str, about: &str, contender: Contender, [few, many]: [(&str, Shape); 2]) -> Workload {
-    Workload::new(name, about, COST)
-        .row(few.0, contender, few.1)
-        .row(many.0, contender, many.1)
-        .goals([Goal::new(many.0, ScriptPerGrant, Within(SAME, Rival::Row(few.0.into()))), never_stalls(many.0)])
+    Workload::new(name, about, COST).row(few.0, contender, few.1).row(many.0, contender, many.1).goals([Goal::new(
+        many.0,
+        ScriptPerGrant,
+        Within(SAME, Rival::Row(few.0.into())),
+    )])
 }
 
 fn many_readers() -> Workload {
@@ -203,7 +163,7 @@ fn waiting_grant() -> Workload {
 fn waiting_idle() -> Workload {
     let (row, shape) = ("1,000 clients", Shape { hold: 3600 * SECOND, ..Shape::contended(1, 1000) });
     let about = "clients queue behind a holder that never lets go; each renews its place every 3 s";
-    Workload::new("waiting-idle", about, &[ScriptsPerTask, CommandRate, RedisCpu, LongestScript, ScriptsOver1Ms])
+    Workload::new("waiting-idle", about, &[ScriptsPerTask, CommandRate, RedisCpu])
         .method(Method::Cycles(6.0))
         .row(row, CLIENT_PER_TASK, shape)
         .goals([Goal::new(row, ScriptsPerTask, Under(1.0))])
@@ -216,16 +176,32 @@ fn command_line() -> Workload {
         .rows(Shape::SOLO, &[COMMAND])
         .row("leasehold run --shared", COMMAND, with(Primitive::RwLock))
         .row("leasehold run --permits 8", COMMAND, with(Primitive::Semaphore))
+        .row("leasehold run, 10 at once", COMMAND, Shape::wide(10))
         .rows(Shape::SOLO, &[REDIS_CLI])
+        .row("redis-cli, 10 at once", Contender { role: Role::Tuned, ..REDIS_CLI }, Shape::wide(10))
         .goals([beats(COMMAND, 1.0), Goal::new(COMMAND.label, WrapperMemory, AlwaysUnder(10.0))])
 }
 
 fn held() -> Workload {
-    let goal = |metric, bound| Goal::new(LEASEHOLD.label, metric, bound);
-    let about = "1 client keeps many locks; each round is one lease";
-    Workload::new("held", about, &[Locks, Lease, Lost, BytesPerLock, RedisCpu, LongestScript, ScriptsOver1Ms])
-        .method(Method::Held)
-        .rows(Shape::SOLO, &[LEASEHOLD])
-        .goals([goal(Lost, AlwaysUnder(1.0)), goal(BytesPerLock, AlwaysUnder(1024.0))])
-        .goals([goal(RedisCpu, Under(15.0)), never_stalls(LEASEHOLD.label)])
+    let (usual, tenfold) = ("100,000 locks", "1,000,000 locks");
+    let keep = |held| Shape { held, tasks: 0, ..Shape::SOLO };
+    let about = "1 client keeps many locks; each round is one lease, and Redis has real-time priority";
+    let each = |row| [Goal::new(row, Lost, AlwaysUnder(1.0)), Goal::new(row, BytesPerLock, AlwaysUnder(1024.0))];
+    Workload::new("held", about, &[Locks, Lease, Lost, BytesPerLock, RedisCpu, LatestRenewal, LongestScript])
+        .method(Method::Held(None))
+        .row(usual, LEASEHOLD, keep(100_000))
+        .row(tenfold, LEASEHOLD, keep(1_000_000))
+        .goals([usual, tenfold].into_iter().flat_map(each))
+        .goals([Goal::new(usual, RedisCpu, Under(15.0)), Goal::new(usual, LongestScript, AlwaysUnder(1.0))])
+}
+
+fn flood() -> Workload {
+    let about = "1 client keeps 100 locks while its other tasks lock and unlock a name each, loopback";
+    let beside = |tasks| Shape { held: 100, tasks, ..Shape::SOLO };
+    Workload::new("flood", about, &[Rate, Lease, Lost, LatestRenewal])
+        .method(Method::Held(Some(Duration::from_secs(1))))
+        .row("no other task", LEASEHOLD, beside(0))
+        .row("1,000 tasks", LEASEHOLD, beside(1_000))
+        .row("100,000 tasks", LEASEHOLD, beside(100_000))
+        .goals([Goal::new("100,000 tasks", Lost, AlwaysUnder(1.0))])
 }

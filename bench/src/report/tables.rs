@@ -6,7 +6,7 @@ use crate::plan::goals::best_peer_rate;
 use crate::results::{Metric, Results, Row};
 use std::fmt::{self, Write};
 
-const WITH_SPREAD: [Metric; 3] = [Metric::Rate, Metric::WaitP99, Metric::LongestScript];
+const WITH_SPREAD: [Metric; 4] = [Metric::Rate, Metric::WaitP99, Metric::LongestScript, Metric::LatestRenewal];
 
 pub fn render(results: &Results, sections: &[Section]) -> Result<String, fmt::Error> {
     let mut out = String::from("# Benchmark\n\n");

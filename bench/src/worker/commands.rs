@@ -1,4 +1,5 @@
-//! Locking from the command line. No shell stands between the worker and either contender.
+//! Locking from the command line. No shell stands between the worker and either contender. A hold cannot be seen
+//! from here, so these rows use a name each.
 
 use super::run_threads;
 use crate::paths;
@@ -14,7 +15,7 @@ pub fn leasehold_run(job: &Job) -> Result<Vec<Cycle>> {
             command.args(["--permits", &job.permits.to_string()]);
         }
         command.args(job.reads(1).then_some("--shared")).args([name, "true"]);
-        move || succeed(&mut command)
+        move |_, done: &mut dyn FnMut()| succeed(&mut command).map(|()| done())
     })
 }
 
@@ -27,7 +28,7 @@ pub fn redis_cli(job: &Job) -> Result<Vec<Cycle>> {
     run_threads(job, |name| {
         let set = redis_cli(&["SET", name, "1", "NX", "PX", "30000"]);
         let mut commands = [set, Command::new("true"), redis_cli(&["DEL", name])];
-        move || commands.iter_mut().try_for_each(succeed)
+        move |_, done: &mut dyn FnMut()| commands.iter_mut().try_for_each(succeed).map(|()| done())
     })
 }
 

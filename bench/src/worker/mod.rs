@@ -6,7 +6,7 @@ mod ours;
 mod peers;
 
 use crate::clock::{self, Nanos, now};
-use crate::protocol::{Cycle, Job};
+use crate::protocol::{Cycle, Job, Primitive};
 use anyhow::{Context, Result, bail};
 use std::collections::HashMap;
 use std::io::{self, Write};
@@ -76,14 +76,17 @@ fn await_start() -> Result<Nanos> {
     Ok(read_line()?.context("the driver has gone")?.parse()?)
 }
 
-async fn run_tasks<L: Lock>(job: &Arc<Job>, open: impl Fn(usize, &str) -> L) -> Result<Vec<Cycle>> {
+async fn run_tasks<L: Lock>(
+    job: &Arc<Job>,
+    open: impl Fn(usize, &str) -> L + Clone + Send + 'static,
+) -> Result<Vec<Cycle>> {
     let locks: Vec<L> = job.names.iter().enumerate().map(|(task, name)| open(task, name)).collect();
     let end = await_start()?;
     let spawn = |(task, lock)| {
-        let job = job.clone();
+        let (job, open) = (job.clone(), open.clone());
         tokio::spawn(async move {
             let mut log = Vec::new();
-            let turns = take_turns(&job, &lock, task, end, &mut log);
+            let turns = take_turns(&job, lock, open, task, end, &mut log);
             let outcome = tokio::time::timeout(clock::until(end), turns).await;
             outcome.unwrap_or(Ok(())).map(|()| log)
         })
@@ -97,13 +100,23 @@ async fn run_tasks<L: Lock>(job: &Arc<Job>, open: impl Fn(usize, &str) -> L) -> 
 }
 
 /// Fills in each cycle as it goes, so that the log is true wherever this future is dropped.
-async fn take_turns(job: &Job, lock: &impl Lock, first_turn: usize, end: Nanos, log: &mut Vec<Cycle>) -> Result<()> {
+async fn take_turns<L: Lock>(
+    job: &Job,
+    mut lock: L,
+    open: impl Fn(usize, &str) -> L,
+    task: usize,
+    end: Nanos,
+    log: &mut Vec<Cycle>,
+) -> Result<()> {
     loop {
         let (asked, done) = (now(), log.len());
         if asked >= end {
             return Ok(());
         }
-        let shared = job.reads(first_turn + done);
+        if job.primitive == Primitive::Fresh {
+            lock = open(task, &format!("{}:{done}", job.names[task]));
+        }
+        let shared = job.reads(task + done);
         log.push(Cycle { asked, shared, ..Cycle::default() });
         let guard = lock.acquire(shared).await?;
         log[done].granted = now();
@@ -114,27 +127,29 @@ async fn take_turns(job: &Job, lock: &impl Lock, first_turn: usize, end: Nanos, 
     }
 }
 
-/// Runs a thread for each name. `open` returns a whole cycle, so this is for names that are
-/// neither held nor contended.
+/// Runs a thread for each name. `open` returns a whole cycle, which is told whether to read, and calls its second
+/// argument while it holds the lock.
 fn run_threads<F>(job: &Job, open: impl Fn(&str) -> F) -> Result<Vec<Cycle>>
 where
-    F: FnMut() -> Result<()> + Send,
+    F: FnMut(bool, &mut dyn FnMut()) -> Result<()> + Send,
 {
     let (started, end) = (Barrier::new(job.names.len() + 1), std::sync::OnceLock::new());
-    let repeat = |mut cycle: F| {
+    let repeat = &|thread: usize, mut turn: F| {
         started.wait();
-        let (mut log, mut asked) = (Vec::new(), now());
-        while end.get().is_some_and(|end| asked < *end) {
-            cycle()?;
-            let granted = now();
-            log.push(Cycle { asked, granted, released: granted, shared: false });
-            asked = granted;
+        let mut log = Vec::new();
+        while let Some(asked) = Some(now()).filter(|asked| end.get().is_some_and(|end| asked < end)) {
+            let mut cycle = Cycle { asked, shared: job.reads(thread + log.len()), ..Cycle::default() };
+            turn(cycle.shared, &mut || {
+                cycle.granted = now();
+                cycle.released = clock::spin_until(cycle.granted + job.hold);
+            })?;
+            log.push(cycle);
         }
         anyhow::Ok(log)
     };
     std::thread::scope(|scope| {
-        let cycles = job.names.iter().map(|name| open(name));
-        let threads: Vec<_> = cycles.map(|cycle| scope.spawn(|| repeat(cycle))).collect();
+        let turns = job.names.iter().map(|name| open(name)).enumerate();
+        let threads: Vec<_> = turns.map(|(thread, turn)| scope.spawn(move || repeat(thread, turn))).collect();
         let start = await_start().map(|time| end.get_or_init(|| time));
         started.wait();
         start?;

@@ -36,13 +36,13 @@ impl Libraries {
             }
             Ok(manager)
         };
-        let manager = &self.managers.get(job, 1, connect).await?[0];
-        run_tasks(job, |_, name| Rslock { manager: manager.clone(), name: name.into() }).await
+        let manager = self.managers.get(job, 1, connect).await?[0].clone();
+        run_tasks(job, move |_, name| Rslock { manager: manager.clone(), name: name.into() }).await
     }
 
     pub async fn recipe(&mut self, job: &Arc<Job>) -> Result<Vec<Cycle>> {
         let (redis, retry) = (self.connection(job).await?, retry(job).unwrap_or(RECIPE_RETRY));
-        run_tasks(job, |_, name| Recipe { redis: redis.clone(), name: name.into(), retry }).await
+        run_tasks(job, move |_, name| Recipe { redis: redis.clone(), name: name.into(), retry }).await
     }
 
     /// `SET NX` and `DEL` for every name, with nothing awaited in between. Not a lock.
