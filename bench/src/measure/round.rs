@@ -8,7 +8,7 @@ use super::sites::Target;
 use super::workers::Workers;
 use crate::clock::{self, MILLISECOND, Nanos, SECOND, now};
 use crate::plan::Shape;
-use crate::plan::contenders::{COMMAND, Contender, Language};
+use crate::plan::contenders::{COMMAND, Contender, Language, UNWITNESSED};
 use crate::protocol::Job;
 use crate::results::{Metric, Sample};
 use anyhow::{Context, Result, ensure};
@@ -35,7 +35,7 @@ pub async fn run(
     };
     let job = |process| Job {
         library: contender.library.into(),
-        address: target.address.clone(),
+        address: if contender.label == UNWITNESSED.label { target.primary_address() } else { target.address.clone() },
         primitive: shape.primitive,
         retry: contender.retry,
         hold: shape.hold,

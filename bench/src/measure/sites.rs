@@ -49,6 +49,12 @@ impl Target {
         self.primaries.iter().map(|node| Ok(node.connect()?)).collect()
     }
 
+    /// The first primary, as if it stood alone.
+    pub fn primary_address(&self) -> Address {
+        let servers = vec![self.primaries[0].address().to_string()];
+        Address { topology: Topology::Single, servers, ..self.address.clone() }
+    }
+
     pub fn primary_pids(&self) -> Result<Vec<u32>> {
         self.primaries.iter().map(|node| node.pid().context("a primary is down")).collect()
     }

@@ -123,7 +123,7 @@ fn on_topology(topology: Topology) -> [Workload; 2] {
         let mut workload = Workload::new(format!("{topology}-{name}"), about, columns).rows(shape, &[LEASEHOLD]);
         if topology == Topology::Sentinel {
             let close = Goal::new(LEASEHOLD.label, Rate, Ahead(0.9, Rival::Row(reference.into())));
-            workload = workload.row(reference, LEASEHOLD, single).goals([close]);
+            workload = workload.row(reference, LEASEHOLD, single).rows(shape, &[UNWITNESSED]).goals([close]);
         }
         workload.rows(shape, &PEERS).goals([beats(LEASEHOLD, 2.0)])
     };

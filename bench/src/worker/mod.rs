@@ -44,7 +44,7 @@ pub async fn serve() -> Result<()> {
     while let Some(line) = read_line()? {
         let job: Arc<Job> = Arc::new(line.parse()?);
         let cycles = match job.library.as_str() {
-            "leasehold" => ours.run_async(&job, 1, false).await,
+            "leasehold" | "leasehold-primary" => ours.run_async(&job, 1, false).await,
             "leasehold-unlock" => ours.run_async(&job, 1, true).await,
             "leasehold-clients" => ours.run_async(&job, job.names.len(), false).await,
             "leasehold-blocking" => ours.run_blocking(&job, false).await,

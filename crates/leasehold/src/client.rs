@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use crate::driver::{Core, Shared};
 use crate::engine::{PATIENCE, SHORTEST_TIMEOUT};
 use crate::operator::grace_left;
-use crate::store::{Claim, Look};
+use crate::store::{Claim, Look, Sight};
 use crate::{Builder, Election, Error, Mode, MultiLock, Mutex, RwLock, Semaphore, telemetry};
 
 /// A connection to Redis that takes locks and keeps them renewed. Clones share it.
@@ -102,25 +102,27 @@ impl Client {
         Claim::new(&self.shared().settings, name, mode)
     }
 
-    /// Looks at each shard, which also starts its grace period if it needs one. Returns what is left of the longest.
+    /// What the copies of each shard show of its epoch. Looking starts a grace period where one is needed.
+    pub(crate) async fn epochs(&self) -> Result<Vec<(Vec<Sight>, Vec<Error>)>, Error> {
+        let claim = self.claim("probe", Mode::Exclusive)?;
+        let look = async |slot| self.shared().sights(Look::Probe, &Claim { slot, ..claim.clone() }).await;
+        try_join_all(self.shared().shards().await?.into_iter().map(look)).await
+    }
+
+    /// What is left of the longest grace period.
     async fn probe(&self) -> Result<Duration, Error> {
-        let shared = self.shared();
-        let probe = async |slot| {
-            let mut claim = self.claim("probe", Mode::Exclusive)?;
-            claim.slot = slot;
-            let (sights, errors) = shared.sights(Look::Probe, &claim).await?;
+        let (shape, mut longest) = (self.shared().settings.shape, Duration::ZERO);
+        for (sights, errors) in self.epochs().await? {
             // A quorum may have servers that are down, but none that is wrong.
             if let Some(error) = errors.into_iter().find(|error| !matches!(error, Error::Unreachable { .. })) {
                 return Err(error);
             }
-            let evicting = sights.iter().filter(|sight| sight.evicting).count() > shared.settings.shape.spare();
-            Ok((grace_left(shared.settings.shape, &sights), evicting))
-        };
-        let shards = try_join_all(shared.shards().await?.into_iter().map(probe)).await?;
-        match shards.iter().any(|&(_, evicting)| evicting) {
-            true => Err(Error::Evicting),
-            false => Ok(shards.into_iter().map(|(left, _)| left).max().unwrap_or_default()),
+            if sights.iter().filter(|sight| sight.evicting).count() > shape.spare() {
+                return Err(Error::Evicting);
+            }
+            longest = longest.max(grace_left(shape, &sights));
         }
+        Ok(longest)
     }
 
     /// Silence gets a few tries, as one lost packet or a busy machine can cause it. A refusal fails at once.

@@ -4,7 +4,7 @@ use redis::{Arg, FromRedisValue, Pipeline, Value};
 
 use crate::driver::Retry;
 use crate::settings::Shape;
-use crate::store::{FENCE_SCRIPT, RESERVED_PREFIX, slot_of, tag_of};
+use crate::store::{FENCE_SCRIPT, RESERVED_PREFIX, slot_in};
 use crate::{Client, Error, Token};
 
 /// Lua's limit on the arguments of one call.
@@ -41,8 +41,8 @@ impl Client {
             let message = "a quorum keeps only locks; make fenced writes with a client of the server that has the data";
             return Err(Error::Unsupported { message: message.into() });
         }
-        let slot = if shape == Shape::Cluster { slot_of(resource.as_bytes()) } else { 0 };
-        let tag = if shape == Shape::Cluster { tag_of(slot) } else { 0 };
+        let slot = slot_in(shape, resource);
+        let tag = self.shared().store.tag(slot);
         let mut command = redis::cmd("EVAL");
         command.arg(FENCE_SCRIPT).arg(1).arg(resource);
         command.arg(format!("{RESERVED_PREFIX}{tag}}}:fence:{resource}")).arg(token.get());

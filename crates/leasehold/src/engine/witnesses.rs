@@ -49,11 +49,9 @@ pub(super) struct Witnesses {
     awaiting: Vec<TicketId>,
 }
 
-impl Witnesses {
-    fn primary(&self, slot: u16) -> Option<Primary> {
-        let reign = self.reigns.get(self.reigns.partition_point(|reign| reign.last < slot))?;
-        (reign.first <= slot).then_some(Primary { node: reign.node, term: reign.term })
-    }
+fn primary_in(reigns: &[Reign<usize>], slot: u16) -> Option<Primary> {
+    let reign = reigns.get(reigns.partition_point(|reign| reign.last < slot))?;
+    (reign.first <= slot).then_some(Primary { node: reign.node, term: reign.term })
 }
 
 impl Engine {
@@ -65,7 +63,11 @@ impl Engine {
 
     /// The node that keeps the `copy`th copy of the locks in `slot`.
     pub(super) fn route(&self, copy: usize, slot: u16) -> Option<Primary> {
-        if self.shape.fails_over() { self.witnesses.primary(slot) } else { Some(Primary { node: copy, term: 0 }) }
+        if self.shape.fails_over() {
+            primary_in(&self.witnesses.reigns, slot)
+        } else {
+            Some(Primary { node: copy, term: 0 })
+        }
     }
 
     pub(super) fn round_is_fresh(&self, at: Time) -> bool {
@@ -75,7 +77,7 @@ impl Engine {
     /// Until when no other primary can grant: its grace period begins after the last round that named this one.
     pub(super) fn vouched_until(&self, slot: u16, primary: Primary) -> Time {
         let (Some(_), Some(grace)) = (self.freshness(), self.grace) else { return Time::NEVER };
-        match self.witnesses.began.filter(|_| self.witnesses.primary(slot) == Some(primary)) {
+        match self.witnesses.began.filter(|_| primary_in(&self.witnesses.reigns, slot) == Some(primary)) {
             Some(began) if Rule::WitnessCap.applies() => began + less_drift(grace),
             Some(_) => Time::NEVER,
             None => Time::ZERO,
@@ -188,11 +190,10 @@ impl Engine {
                 node.slots = own.map(|reign| (reign.first, reign.last)).collect();
             }
         }
-        let new = Witnesses { reigns: reigns.clone(), ..Witnesses::default() };
-        let old = Witnesses { reigns: std::mem::replace(&mut self.witnesses.reigns, reigns), ..Witnesses::default() };
+        let old = std::mem::replace(&mut self.witnesses.reigns, reigns.clone());
         self.witnesses.changed = now;
         self.review_where(now, |ticket| {
-            let moved = old.primary(ticket.claim.slot) != new.primary(ticket.claim.slot);
+            let moved = primary_in(&old, ticket.claim.slot) != primary_in(&reigns, ticket.claim.slot);
             if moved {
                 ticket.restart_leg(0);
             }

@@ -8,9 +8,9 @@ use redis::{Cmd, FromRedisValue, cmd};
 
 use crate::engine::PATIENCE;
 use crate::settings::{Settings, Shape};
-use crate::store::{ACL_RULE, Look};
+use crate::store::ACL_FIX;
 use crate::topology::{Endpoint, Panel, ServerInfo};
-use crate::{Client, Error, Mode};
+use crate::{Client, Error};
 
 /// The result of one check by [`Client::diagnose`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -139,13 +139,12 @@ impl Client {
     }
 
     async fn check_permissions(&self, report: &mut Report) -> Result<(), Error> {
-        let fix = format!("give the user the lock keys, as ~lock:*, and this rule: {ACL_RULE}");
         // Connecting has checked the commands. This reads a lock's key too.
         match self.status("doctor").await {
             Ok(_) => report.add("permissions", "the user may run every command that locks need".into(), None),
             Err(Error::Denied { .. }) => {
                 let summary = format!("the user may not use every key under {:?}", self.shared().settings.prefix);
-                report.add("permissions", summary, Some((Severity::Warning, &fix)));
+                report.add("permissions", summary, Some((Severity::Warning, ACL_FIX)));
             }
             Err(error) => return Err(error),
         }
@@ -173,18 +172,12 @@ impl Client {
     }
 
     async fn check_grace(&self, report: &mut Report) -> Result<(), Error> {
-        let shared = self.shared();
-        let Some(ours) = shared.settings.grace else {
+        let Some(ours) = self.shared().settings.grace else {
             let summary = "grace is off, so a restart or a failover can let two holders run at once".into();
             report.add("grace", summary, Some((Severity::Serious, "remove `grace=off` from the address")));
             return Ok(());
         };
-        let mut claim = self.claim("doctor", Mode::Exclusive)?;
-        let mut sights = Vec::new();
-        for slot in shared.shards().await? {
-            claim.slot = slot;
-            sights.extend(shared.sights(Look::Probe, &claim).await?.0);
-        }
+        let sights: Vec<_> = self.epochs().await?.into_iter().flat_map(|(sights, _)| sights).collect();
         let left = sights.iter().map(|sight| sight.closed_for).max().filter(|left| !left.is_zero());
         let mut summary = format!("the grace period is {}", in_millis(ours));
         summary.extend(left.map(|left| format!(", and one is in progress for another {}", in_millis(left))));

@@ -40,7 +40,7 @@ impl Claim {
             )));
         }
         check_mode(settings, name, mode)?;
-        let slot = if settings.shape == Shape::Cluster { slot_of(key.as_bytes()) } else { 0 };
+        let slot = slot_in(settings.shape, &key);
         Ok(Self { key, prefix_length: settings.prefix.len(), slot, mode, lease: settings.lease, value: None })
     }
 
@@ -77,6 +77,11 @@ fn check_mode(settings: &Settings, name: &str, mode: Mode) -> Result<(), Error> 
     } else {
         Ok(())
     }
+}
+
+/// Outside Cluster there is only slot zero.
+pub(crate) fn slot_in(shape: Shape, key: &str) -> u16 {
+    if shape == Shape::Cluster { slot_of(key.as_bytes()) } else { 0 }
 }
 
 /// The Cluster slot of a key: that of its hash tag, or of all of it if the tag is missing or empty.

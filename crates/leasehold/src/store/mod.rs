@@ -11,8 +11,11 @@ use std::time::Duration;
 
 pub(crate) use batch::{Batch, Op, Verb};
 pub(crate) use inspect::{Inspection, Look, Sight};
-pub(crate) use keys::{Claim, RESERVED_PREFIX, SLOTS, slot_of, tag_of};
-pub(crate) use permissions::ACL_RULE;
+#[cfg(test)]
+pub(crate) use keys::slot_of;
+use keys::tag_of;
+pub(crate) use keys::{Claim, RESERVED_PREFIX, SLOTS, slot_in};
+pub(crate) use permissions::ACL_FIX;
 pub(crate) use record::Record;
 use redis::Cmd;
 pub(crate) use reply::{Answer, News, Outcome, Push, Reply};
@@ -26,7 +29,8 @@ macro_rules! script {
     };
 }
 
-pub(crate) const BATCH_SCRIPT: &str = script!("call", "epoch", "batch", "holders", "queue", "operations", "leftovers");
+pub(crate) const BATCH_SCRIPT: &str =
+    script!("call", "epoch", "batch", "plain", "holders", "queue", "operations", "leftovers");
 pub(crate) const INSPECT_SCRIPT: &str = script!("call", "epoch", "holders", "queue", "inspect");
 pub(crate) const FENCE_SCRIPT: &str = include_str!("lua/fence.lua");
 
@@ -111,7 +115,7 @@ impl Store {
         id
     }
 
-    fn tag(&self, slot: u16) -> u32 {
+    pub fn tag(&self, slot: u16) -> u32 {
         if self.shape == Shape::Cluster { tag_of(slot) } else { 0 }
     }
 }

@@ -5,8 +5,9 @@ use redis::Cmd;
 use super::{RESERVED_PREFIX, Store};
 use crate::settings::Shape;
 
-/// The least ACL rule under which everything works, less the pattern for the lock keys.
-pub(crate) const ACL_RULE: &str = "~leasehold:* &leasehold:* +info +time +script|load +evalsha +eval +subscribe \
+/// Names the least ACL rule under which everything works.
+pub(crate) const ACL_FIX: &str = "give the user the lock keys, as ~lock:*, and this rule: \
+    ~leasehold:* &leasehold:* +info +time +script|load +evalsha +eval +subscribe \
     +publish +pubsub|numsub +get +mget +set +del +exists +pttl +pexpireat +pexpiretime +hget +hmget +hset +hdel \
     +hrandfield +zadd +zrem +zscore +zrange +zremrangebyscore +scan +select +asking +cluster|nodes +cluster|info";
 

@@ -6,7 +6,7 @@ use redis::{ErrorKind, RedisError};
 
 use super::{Endpoint, Role};
 use crate::Error;
-use crate::store::ACL_RULE;
+use crate::store::ACL_FIX;
 
 /// Why a request on an open connection failed.
 pub(crate) enum Refusal {
@@ -62,8 +62,7 @@ pub(crate) fn refusal(endpoint: &Endpoint, error: &RedisError) -> Refusal {
 }
 
 fn denial(endpoint: &Endpoint, detail: &str) -> Error {
-    let fix = format!("give the user the lock keys, as ~lock:*, and this rule: {ACL_RULE}");
-    Error::Denied { message: format!("{endpoint} denied a permission ({detail}); {fix}") }
+    Error::Denied { message: format!("{endpoint} denied a permission ({detail}); {ACL_FIX}") }
 }
 
 pub(super) fn handshake_error(endpoint: &Endpoint, role: Role, tls: bool, error: &RedisError) -> Error {

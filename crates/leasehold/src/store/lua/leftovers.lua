@@ -1,4 +1,4 @@
--- Runs in full the operations that batch.lua could not finish, in their order, for as long as the budget lasts.
+-- Runs in full the operations that plain.lua could not finish, in their order, for as long as the budget lasts.
 
 local OPERATIONS = { wait = acquire, try = acquire, renew = renew, commit = renew, release = release }
 
