@@ -1,7 +1,8 @@
 //! Each safety rule is needed: a scene that keeps every promise with the rule breaks one without it.
 
 use super::checks::Breach::{self, FalseTrust, Ghost, Loss, Overlap, Stall, Token};
-use super::scenes;
+use super::quorum_scenes::*;
+use super::scenes::*;
 use super::scripts::Scripts;
 use super::steps::GRACE;
 use super::world::{CLIENTS, Setup, World, ms};
@@ -58,8 +59,8 @@ macro_rules! rules {
     ($($test:ident: $scene:ident, $setup:expr, $without:expr => $breach:ident;)+) => {$(
         #[test]
         fn $test() {
-            expect(None, None, $setup, scenes::$scene);
-            expect(Some($breach), Some($without), $setup, scenes::$scene);
+            expect(None, None, $setup, $scene);
+            expect(Some($breach), Some($without), $setup, $scene);
         }
     )+};
 }
@@ -150,21 +151,21 @@ rules! {
 #[test]
 fn no_hand_off_by_a_deposed_primary_is_used() {
     for shape in [Sentinel, Cluster] {
-        expect(None, None, on(shape), scenes::deposed_primary_hands_off_to_a_waiter_who_moves);
-        expect(None, None, short_leases(shape), scenes::deposed_primary_hands_off_and_is_promoted_again);
+        expect(None, None, on(shape), deposed_primary_hands_off_to_a_waiter_who_moves);
+        expect(None, None, short_leases(shape), deposed_primary_hands_off_and_is_promoted_again);
     }
 }
 
 #[test]
 fn a_waiter_whose_offers_are_revoked_starts_over() {
-    expect(None, None, on(Quorum(3)), scenes::offers_are_revoked);
+    expect(None, None, on(Quorum(3)), offers_are_revoked);
 }
 
 #[test]
 fn a_holder_survives_the_failover_of_a_silent_primary() {
     for shape in [Single, Sentinel, Cluster] {
         for lease in [ms(15_000), ms(30_000)] {
-            expect(None, None, Setup::new(shape, lease), scenes::primary_falls_silent);
+            expect(None, None, Setup::new(shape, lease), primary_falls_silent);
         }
     }
 }

@@ -4,17 +4,16 @@
 
 use std::time::Duration;
 
-use super::calls::{Phase, Plan};
+use super::calls::Plan;
 use super::checks::Breach;
 use super::deployment::Migration;
 use super::faults::Fault;
 use super::network::Ways;
-use super::steps::{AT_ONCE, GRACE, MOMENT};
+use super::steps::{AT_ONCE, GRACE, KEY, MOMENT};
 use super::world::{FOR_GOOD, World, ms};
 use crate::Mode;
 
 const PERMIT: Mode = Mode::Permits { taken: 1, of: 2 };
-const KEY: &str = "lock:{b}1";
 
 pub fn holder_is_cut_off(world: &mut World) {
     world.forget_holder(|_| {});
@@ -308,13 +307,6 @@ pub fn slot_returns_unnoticed_with_its_marker(world: &mut World) {
     slot_returns_unnoticed(world, Fault::Evict(2, Some(KEY.into())));
 }
 
-pub fn offers_are_revoked(world: &mut World) {
-    let call = world.plan(Duration::ZERO, Plan::new(0, 0, Mode::Exclusive));
-    world.run_until(MOMENT, |world| world.servers[..3].iter().filter(|at| at.data.0.contains_key(KEY)).count() > 1);
-    world.inject(Fault::Revoke(0));
-    world.expect_grant(call, MOMENT, Breach::Stall);
-}
-
 /// The longest outage that a holder is promised to survive, of a primary that refuses nothing and answers nothing.
 pub fn primary_falls_silent(world: &mut World) {
     world.hold(0);
@@ -338,23 +330,4 @@ pub fn client_with_an_old_term_keeps_asking(world: &mut World) {
     let rival = world.wait(2);
     world.let_go(first);
     world.expect_grant(rival, GRACE + ms(1000), Breach::Stall);
-}
-
-/// Needs the first node's clock to be ahead.
-pub fn majorities_differ(world: &mut World) {
-    world.cut(0, &[2], FOR_GOOD);
-    world.cut(1, &[0], FOR_GOOD);
-    world.hold_briefly(0);
-    world.hold(1);
-}
-
-pub fn offers_expire_before_their_commit(world: &mut World) {
-    world.hold_briefly(0);
-    let slow = world.plan(Duration::ZERO, Plan::new(0, 0, Mode::Exclusive));
-    world.run_until(MOMENT, |world| world.servers[0].data.0.contains_key(KEY));
-    assert!(matches!(world.calls[slow].phase, Phase::Asking(_)));
-    world.inject(Fault::Pause(0, GRACE + ms(1000)));
-    world.run_for(GRACE + MOMENT);
-    world.hold_briefly(1);
-    world.expect_grant(slow, GRACE, Breach::Stall);
 }

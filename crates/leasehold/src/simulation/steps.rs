@@ -12,6 +12,8 @@ use crate::Mode;
 
 pub const GRACE: Duration = ms(10_000);
 pub const MOMENT: Duration = ms(50);
+/// That of the first name.
+pub const KEY: &str = "lock:{b}1";
 pub const AT_ONCE: Lags = [Duration::ZERO; HOSTS];
 
 impl World {
