@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::calls::{Phase, Plan};
+use super::calls::{Cue, Phase, Plan};
 use super::checks::Breach;
 use super::faults::Fault;
 use super::steps::{GRACE, KEY, MOMENT};
@@ -33,4 +33,95 @@ pub fn offers_expire_before_their_commit(world: &mut World) {
     world.run_for(GRACE + MOMENT);
     world.hold_briefly(1);
     world.expect_grant(slow, GRACE, Breach::Stall);
+}
+
+/// Client 0 holds the first two nodes. The last is free, and the renewal that would take it is held up on its way.
+fn hold_with_a_renewal_on_its_way(world: &mut World) -> usize {
+    let earlier = world.hold(3);
+    world.run_for(MOMENT);
+    world.cut(3, &[2], MOMENT * 3);
+    world.let_go(earlier);
+    // One attempt, so that it is in no queue.
+    let holder = world.plan(Duration::ZERO, Plan { wait: Duration::ZERO, ..Plan::new(0, 0, Mode::Exclusive) });
+    world.expect_grant(holder, MOMENT, Breach::Stall);
+    world.run_for(MOMENT);
+    world.cut(0, &[2], FOR_GOOD);
+    holder
+}
+
+/// Client 1 holds without the second node, and then client 2 asks without the first. Only the last node knows both.
+fn hold_between(world: &mut World) {
+    world.cut(1, &[1], FOR_GOOD);
+    world.cut(2, &[0], FOR_GOOD);
+    world.hold_briefly(1);
+}
+
+/// The first node's record expires. The holder has the other two when it wakes, and no request unanswered.
+pub fn expired_holder_releases_a_majority(world: &mut World) {
+    let holder = hold_with_a_renewal_on_its_way(world);
+    world.cut(0, &[0], FOR_GOOD);
+    world.run_for(GRACE / 5);
+    world.inject(Fault::Pause(0, GRACE * 4 / 5 + ms(500)));
+    world.run_for(GRACE * 4 / 5);
+    hold_between(world);
+    world.cut(0, &[2], Duration::ZERO);
+    world.run_for(MOMENT);
+    let last = world.wait(2);
+    world.run_for(ms(500));
+    world.let_go(holder);
+    world.expect_grant(last, MOMENT, Breach::Stall);
+}
+
+pub fn renewal_and_release_arrive_after_the_next_holder(world: &mut World) {
+    let holder = hold_with_a_renewal_on_its_way(world);
+    world.run_for(GRACE / 5);
+    world.cut(0, &[1], FOR_GOOD);
+    world.let_go(holder);
+    hold_between(world);
+    // An offer, which the renewal displaces, makes the last caller queue.
+    world.cut(3, &[0, 1], FOR_GOOD);
+    world.wait(3);
+    let last = world.wait(2);
+    world.isolate(0, Duration::ZERO);
+    world.expect_grant(last, MOMENT, Breach::Stall);
+}
+
+/// A late renewal would displace an offer, and its release would then free the node.
+pub fn renewal_arrives_after_a_hand_off(world: &mut World) {
+    let old = hold_with_a_renewal_on_its_way(world);
+    world.run_for(GRACE / 5);
+    world.let_go(old);
+    let giver = world.hold(3);
+    world.cut(1, &[0], FOR_GOOD);
+    let taker = world.wait(1);
+    world.cue(giver, Some(Duration::ZERO), Cue::LetGo);
+    world.expect_grant(taker, MOMENT, Breach::Stall);
+    world.isolate(1, FOR_GOOD);
+    world.isolate(0, Duration::ZERO);
+    let rival = world.wait(2);
+    world.expect_grant(rival, GRACE * 2, Breach::Stall);
+}
+
+/// Every node forgets which requests it has seen, and client 1 holds once they have opened again.
+fn flush_and_hold(world: &mut World) {
+    (0..3).for_each(|host| world.inject(Fault::Flush(host)));
+    let between = world.wait(1);
+    world.expect_grant(between, GRACE + MOMENT, Breach::Stall);
+    world.let_go(between);
+}
+
+/// The renewal was sent again and confirmed, so the holder had no doubt when it named the next token.
+pub fn renewal_and_release_arrive_after_a_flush(world: &mut World) {
+    let holder = world.hold(0);
+    world.run_for(MOMENT);
+    let renewal_arrives = world.now + GRACE * 2;
+    world.delay_requests(0, GRACE * 2);
+    world.run_for(GRACE * 2 / 5 - ms(500));
+    world.delay_requests(0, GRACE * 2);
+    world.let_go(holder);
+    world.inject(Fault::Pause(0, FOR_GOOD));
+    flush_and_hold(world);
+    world.run_for(renewal_arrives + MOMENT - world.now);
+    let last = world.wait(2);
+    world.expect_grant(last, GRACE / 2, Breach::Stall);
 }

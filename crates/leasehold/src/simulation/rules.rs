@@ -146,6 +146,15 @@ rules! {
         Lua("  note_tokens(token, run.span)\n      return", "  return") => Token;
     a_commit_needs_its_offer: offers_expire_before_their_commit, on(Quorum(3)),
         Lua("not own or own.epoch ~= slot.epoch or tonumber(own.token) > tonumber(token)", "false") => Token;
+
+    only_a_valid_guard_names_the_next_token: expired_holder_releases_a_majority, on(Quorum(3)),
+        Engine(Rule::LastHolderNamesToken) => Token;
+    no_token_is_named_in_doubt: renewal_and_release_arrive_after_the_next_holder, on(Quorum(3)),
+        Engine(Rule::NoTokenInDoubt) => Token;
+    a_named_token_counts_only_in_its_epoch: renewal_and_release_arrive_after_a_flush, on(Quorum(3)),
+        Lua("own and run.epoch == slot.epoch and", "own and") => Token;
+    a_grant_with_a_named_token_is_no_offer: renewal_arrives_after_a_hand_off, on(Quorum(3)),
+        Lua("quorum and not agreed and 'o'", "quorum and 'o'") => Overlap;
 }
 
 #[test]

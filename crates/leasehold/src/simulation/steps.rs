@@ -57,6 +57,11 @@ impl World {
         self.inject(Fault::Cut(client, hosts.to_vec(), Ways::both(lasting)));
     }
 
+    /// Holds back what the client sends on its present connections, which it will give up on.
+    pub fn delay_requests(&mut self, client: usize, lasting: Duration) {
+        self.inject(Fault::Stall(client, Ways { out: lasting, back: Duration::ZERO }));
+    }
+
     pub fn isolate(&mut self, client: usize, lasting: Duration) {
         self.cut(client, &[0, 1, 2, 3, 4], lasting);
     }
