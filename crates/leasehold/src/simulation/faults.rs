@@ -96,7 +96,7 @@ impl World {
                 self.migration = Some(migration);
                 self.migrate();
             }
-            Fault::Revoke(name) => self.revoke(name),
+            Fault::Revoke(name) => self.revoke(name, false),
         }
     }
 
@@ -112,8 +112,8 @@ impl World {
         self.claim(&Plan::new(0, name, Mode::Exclusive)).slot
     }
 
-    /// One pass of `Client::revoke` over each primary, with no round of its own.
-    fn revoke(&mut self, name: usize) {
+    /// One pass of `Client::revoke` or `force_release` over each primary, with no round of its own.
+    pub fn revoke(&mut self, name: usize, force: bool) {
         let claim = self.claim(&Plan::new(0, name, Mode::Exclusive));
         let store = Store::new(&self.setup.settings(claim.lease), u64::MAX, 1, "operator");
         for host in self.config.primaries.clone() {
@@ -127,7 +127,7 @@ impl World {
             let Inspection(sights) = seen.ok().as_ref().and_then(Inspection::decode).expect("the inspection works");
             let ids: Vec<String> = sights.into_iter().flatten().flat_map(|sight| sight.holders).map(|h| h.id).collect();
             note!(self, "host {host} revokes {ids:?} of {}", NAMES[name]);
-            let revoke = store.encode_look(&site, Look::Revoke { ids: &ids, force: false }, &[&claim]);
+            let revoke = store.encode_look(&site, Look::Revoke { ids: &ids, force }, &[&claim]);
             self.run_script(host, &revoke, false).expect("the revocation works");
             self.publish(host);
         }

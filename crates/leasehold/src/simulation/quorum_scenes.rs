@@ -125,3 +125,17 @@ pub fn renewal_and_release_arrive_after_a_flush(world: &mut World) {
     let last = world.wait(2);
     world.expect_grant(last, GRACE / 2, Breach::Stall);
 }
+
+/// The first acquire makes new offers, which the commit of the second one's token then finds.
+pub fn acquire_and_commit_arrive_after_a_flush(world: &mut World) {
+    world.cut(0, &[2], FOR_GOOD);
+    world.hold_briefly(0);
+    world.delay_requests(0, GRACE * 2);
+    let slow = world.wait(0);
+    world.run_until(GRACE / 5, |world| world.servers[..2].iter().all(|server| server.data.0.contains_key(KEY)));
+    world.delay_requests(0, GRACE * 2);
+    world.run_for(MOMENT);
+    world.inject(Fault::Pause(0, GRACE * 2));
+    flush_and_hold(world);
+    world.expect_grant(slow, GRACE * 2, Breach::Stall);
+}

@@ -84,6 +84,8 @@ rules! {
         Lua("return 'late'", "") => Ghost;
     a_late_request_is_refused_in_cluster: acquire_arrives_after_its_release, on(Cluster),
         Lua("return 'late'", "") => Ghost;
+    a_late_renewal_undoes_no_downgrade: renewal_arrives_after_a_downgrade, on(Cluster),
+        Lua("own.mode == 'x' and run.mode or own.mode", "run.mode") => Stall;
 
     a_new_epoch_waits_out_its_grace: restart_empty, on(Single),
         Lua("closed_ms = grace_ms == 0 and 0 or", "closed_ms = 0 or") => Overlap;
@@ -115,6 +117,8 @@ rules! {
         Lua("if witnessed and not fresh then", "if false then") => Stall;
     an_unseen_grant_waits_out_the_grace_too: unseen_grant_comes_back, first_clock_ahead(Sentinel),
         Lua("if own and slot.closed_ms > 0 then", "if false then") => Overlap;
+    no_hand_off_to_an_older_epochs_waiter: cancelled_waiter_comes_back, first_clock_ahead(Sentinel),
+        Lua("waiter.epoch ~= slot.epoch or ", "") => Ghost;
 
     no_reclaim_once_the_epoch_is_open: reclaim_arrives_after_new_grants, on(Single),
         Lua("(slot.closed_ms == 0 and not quorum)", "false") => Ghost;
@@ -124,6 +128,8 @@ rules! {
         Lua("if slot.closed_ms > 0 and lock.used > 0 and", "if false and") => Loss;
     a_reclaim_spares_this_epochs_records: two_holders_reclaim, on(Single),
         Lua("and lock.epoch ~= slot.epoch and lock.epoch ~= ANY_EPOCH then", "then") => Loss;
+    a_reclaim_spares_records_of_any_epoch: visit_arrives_after_the_migration, on(Cluster),
+        Lua(" and lock.epoch ~= ANY_EPOCH then", " then") => Loss;
     a_reclaim_displaces_only_offers: renewal_arrives_after_the_next_grant, first_lease_short(Quorum(3)),
         Lua("if lock.state ~= 'o' then", "if false then") => Overlap;
     only_entries_of_the_keys_generation_hold_it: dead_readers_entry_outlives_its_key, on(Single),
@@ -146,6 +152,12 @@ rules! {
         Lua("  note_tokens(token, run.span)\n      return", "  return") => Token;
     a_commit_needs_its_offer: offers_expire_before_their_commit, on(Quorum(3)),
         Lua("not own or own.epoch ~= slot.epoch or tonumber(own.token) > tonumber(token)", "false") => Token;
+    a_commit_spares_a_later_offer: acquire_and_commit_arrive_after_a_flush, on(Quorum(3)),
+        Lua(" or tonumber(own.token) > tonumber(token)", "") => Token;
+    a_plain_commit_spares_a_later_offer: acquire_and_commit_arrive_after_a_flush, on(Quorum(3)),
+        Lua("tonumber(offer) <= tonumber(token)", "true") => Token;
+    an_older_epochs_grant_gets_a_new_token: unseen_grant_is_broken_and_comes_back, first_clock_ahead(Sentinel),
+        Lua("if own.epoch ~= slot.epoch then", "if false then") => Token;
 
     only_a_valid_guard_names_the_next_token: expired_holder_releases_a_majority, on(Quorum(3)),
         Engine(Rule::LastHolderNamesToken) => Token;

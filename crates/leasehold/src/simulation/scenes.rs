@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::calls::Plan;
+use super::calls::{Cue, Plan};
 use super::checks::Breach;
 use super::deployment::Migration;
 use super::faults::Fault;
@@ -330,4 +330,67 @@ pub fn client_with_an_old_term_keeps_asking(world: &mut World) {
     let rival = world.wait(2);
     world.let_go(first);
     world.expect_grant(rival, GRACE + ms(1000), Breach::Stall);
+}
+
+/// Needs the first clock to be ahead, so that the replica keeps the entry for longer than the grace period.
+pub fn cancelled_waiter_comes_back(world: &mut World) {
+    let holder = world.hold(0);
+    let cancelled = world.wait(1);
+    world.inject(Fault::Replicate(0));
+    world.cue(cancelled, Some(Duration::ZERO), Cue::Cancel);
+    world.run_for(MOMENT);
+    world.inject(Fault::FailOver(0, AT_ONCE));
+    let waiter = world.wait(1);
+    world.run_for(GRACE + ms(1000));
+    world.let_go(holder);
+    world.expect_grant(waiter, MOMENT, Breach::Ghost);
+}
+
+/// Needs the first clock to be ahead too. Breaking a lock by force waives exclusion, but not fencing.
+pub fn unseen_grant_is_broken_and_comes_back(world: &mut World) {
+    world.hold_briefly(0);
+    world.inject(Fault::Cut(0, vec![0], Ways { out: Duration::ZERO, back: FOR_GOOD }));
+    let slow = world.wait(0);
+    world.inject(Fault::Replicate(0));
+    world.revoke(0, true);
+    world.hold_briefly(1);
+    world.inject(Fault::FailOver(0, AT_ONCE));
+    world.expect_grant(slow, GRACE * 2, Breach::Stall);
+}
+
+/// In Cluster, where a new marker does not learn which of the holder's requests are late.
+pub fn renewal_arrives_after_a_downgrade(world: &mut World) {
+    let holder = world.hold(0);
+    world.delay_requests(0, FOR_GOOD);
+    world.run_for(GRACE * 2 / 5);
+    world.cue(holder, Some(Duration::ZERO), Cue::Downgrade);
+    world.run_for(MOMENT);
+    world.inject(Fault::Flush(0));
+    world.run_for(GRACE * 13 / 10);
+    world.heal();
+    world.run_for(MOMENT);
+    world.hold_as(1, Mode::Shared);
+}
+
+/// A renewal that followed an `ASK` reaches the target after both holders have reclaimed there.
+pub fn visit_arrives_after_the_migration(world: &mut World) {
+    // This opens a connection to the target.
+    world.plan(Duration::ZERO, Plan { hold: Some(Duration::ZERO), ..Plan::new(0, 2, Mode::Exclusive) });
+    world.hold_as(0, PERMIT);
+    world.hold_as(1, PERMIT);
+    world.holders_must_survive = true;
+    world.run_for(MOMENT);
+    let to_target = world.clients[0].links[2].expect("it is connected");
+    world.connections[to_target].stalled_until.out = FOR_GOOD;
+    world.inject(Fault::Migrate(Migration { slot: world.slot(0), pace: FOR_GOOD, lags: AT_ONCE }));
+    while world.servers[0].data.0.keys().any(|key| key.ends_with(KEY)) {
+        world.migrate();
+    }
+    world.run_for(GRACE / 5 + MOMENT);
+    while world.migration.is_some() {
+        world.migrate();
+    }
+    world.run_for(GRACE / 2);
+    world.heal();
+    world.run_for(GRACE);
 }
