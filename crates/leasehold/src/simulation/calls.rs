@@ -12,8 +12,9 @@ use crate::engine::CallerId;
 use crate::store::Claim;
 use crate::{Error, Mode};
 
-/// In Cluster the first two share a slot of the first shard, and the third is on the second.
-pub const NAMES: [&str; 3] = ["{b}1", "{b}2", "{a}3"];
+/// In Cluster the first two share a slot of the first shard, the third is on the second, and the last has another slot
+/// of the first.
+pub const NAMES: [&str; 4] = ["{b}1", "{b}2", "{a}3", "{c}4"];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::calls::{Call, Cue, NAMES, Phase, Plan};
+use super::calls::{Call, Cue, Phase, Plan};
 use super::checks::Breach;
 use super::scripts::Scripts;
 use super::world::{CLIENTS, Setup, World, ms};
@@ -108,7 +108,7 @@ impl World {
     }
 
     fn play(&mut self, weather: Weather) {
-        let (grace, names) = (self.setup.grace, pick(&mut self.random, &[1, 1, 2, NAMES.len()]));
+        let (grace, names) = (self.setup.grace, pick(&mut self.random, &[1, 1, 2, 3]));
         if !self.one_in(8) {
             self.warm_up();
         }

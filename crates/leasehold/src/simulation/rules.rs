@@ -146,6 +146,8 @@ rules! {
 
     tokens_pass_the_high_water_mark: readers_are_granted_together, on(Single),
         Lua("max(now_us, mark + 1)", "now_us") => Token;
+    a_shared_token_passes_the_mark_of_every_slot: two_slots_share_a_token, on(Cluster),
+        Lua("highest_mark = slot.token", "") => Token;
     a_quorums_token_is_written_back: majorities_differ, first_clock_ahead(Quorum(3)),
         Engine(Rule::WriteBack) => Token;
     a_commit_raises_the_high_water_mark: majorities_differ, first_clock_ahead(Quorum(3)),

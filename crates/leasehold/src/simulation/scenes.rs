@@ -12,6 +12,7 @@ use super::network::Ways;
 use super::steps::{AT_ONCE, GRACE, KEY, MOMENT};
 use super::world::{FOR_GOOD, World, ms};
 use crate::Mode;
+use crate::store::tag_of;
 
 const PERMIT: Mode = Mode::Permits { taken: 1, of: 2 };
 
@@ -180,6 +181,19 @@ pub fn readers_are_granted_together(world: &mut World) {
     world.ask_for(1, Mode::Shared);
     world.ask_for(2, Mode::Shared);
     world.let_go(writer);
+}
+
+/// The second slot of the batch has given out tokens ahead of the clock, as a busy one does.
+pub fn two_slots_share_a_token(world: &mut World) {
+    world.hold_briefly(0);
+    let marker = format!("leasehold:{{{}}}:epoch:lock:", tag_of(world.slot(0)));
+    let now_ms = world.servers[0].clock_ms(world.now);
+    let mark = ((now_ms + 40) * 1000).to_string();
+    world.servers[0].data.run("HSET", &[&marker, "token", &mark], now_ms).expect("the marker is a hash");
+    let first = world.hold(0);
+    world.cue(first, Some(Duration::ZERO), Cue::LetGo);
+    world.plan(Duration::ZERO, Plan::new(0, 3, Mode::Exclusive));
+    world.hold(0);
 }
 
 pub fn promoted_replica_restarts_while_witnesses_lag(world: &mut World) {
