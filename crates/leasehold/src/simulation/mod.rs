@@ -20,5 +20,6 @@ mod scenes;
 mod scripts;
 mod server;
 mod steps;
+mod traffic;
 mod weather;
 mod world;

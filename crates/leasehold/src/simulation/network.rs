@@ -12,7 +12,7 @@ use super::server::Invocation;
 use super::world::{Event, World, ms, note};
 use crate::Error;
 use crate::engine::Failure;
-use crate::store::{Batch, Push, Reply};
+use crate::store::{Batch, News, Push, Reply};
 
 /// A time for each direction.
 #[derive(Clone, Copy, Debug, Default)]
@@ -102,6 +102,7 @@ impl World {
 
     pub fn send_batch(&mut self, client: usize, batch: Batch) {
         let connection = self.clients[client].links[batch.node].expect("the engine sends only on an open link");
+        self.traffic.count(&batch);
         let command = self.clients[client].store.encode("sha", &batch);
         let (request, host) = (Rc::new((batch, command)), self.connections[connection].host);
         self.send(connection, Payload::Request(Rc::clone(&request)));
@@ -204,6 +205,7 @@ impl World {
     pub fn publish(&mut self, host: usize) {
         for (channel, message) in std::mem::take(&mut self.servers[host].script.published) {
             let push = Push::decode(message.as_bytes()).expect("the message decodes");
+            self.traffic.named_tokens += usize::from(matches!(push.news, News::Granted { agreed: true, .. }));
             for index in 0..self.connections.len() {
                 let Connection { client, node, host: at, accepted, .. } = self.connections[index];
                 if accepted && (at == host || self.servers[host].cluster) && *self.clients[client].channel == channel {

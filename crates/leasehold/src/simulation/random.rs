@@ -170,16 +170,21 @@ fn seeded_schedules_keep_every_promise() {
     let (first, count) = (variable("LEASEHOLD_SEED").unwrap_or(0), variable("LEASEHOLD_SCHEDULES").unwrap_or(400));
     let scripts = Scripts::new();
     let (mut grants, mut losses, mut failed) = (0, 0, Vec::new());
+    let (mut relocks, mut over_slots, mut named_tokens) = (0, 0, 0);
     for seed in first..first + count {
         let world = schedule(&scripts, seed, false);
         grants += world.calls.iter().filter(|call| call.grant.is_some()).count();
         losses += world.calls.iter().filter(|call| call.lost).count();
+        relocks += world.traffic.relocks;
+        over_slots += world.traffic.batches_over_slots;
+        named_tokens += world.traffic.named_tokens;
         if let Some(violation) = world.violation {
             println!("seed {seed}, {:?}: {:?}: {}", world.setup.shape, violation.breach, violation.what);
             failed.push(seed);
         }
     }
     println!("{count} schedules: {grants} grants, {losses} guards lost, {} violations", failed.len());
+    println!("{relocks} relocks, {over_slots} batches over several slots, {named_tokens} named tokens");
     if let Some(&seed) = failed.first() {
         println!("{}", schedule(&scripts, seed, true).trace.unwrap_or_default());
         panic!("a promise is broken; repeat it with LEASEHOLD_SEED={seed} LEASEHOLD_SCHEDULES=1");

@@ -11,6 +11,7 @@ use super::deployment::{Config, HOSTS, Migration};
 use super::network::{Connection, Message};
 use super::scripts::Scripts;
 use super::server::{Life, Server};
+use super::traffic::Traffic;
 use crate::settings::{DEFAULT_PREFIX, Settings, Shape};
 
 pub const CLIENTS: usize = 4;
@@ -94,6 +95,7 @@ pub struct World {
     pub draining: bool,
     /// The first one ends the schedule.
     pub violation: Option<Violation>,
+    pub traffic: Traffic,
     pub trace: Option<String>,
 }
 
@@ -131,6 +133,7 @@ impl World {
             holders_must_survive: false,
             draining: false,
             violation: None,
+            traffic: Traffic::default(),
         }
     }
 

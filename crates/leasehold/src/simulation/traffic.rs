@@ -1,0 +1,80 @@
+//! What is sent, and when: promises of speed, which no check of guards would miss.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::checks::Breach;
+use super::scripts::Scripts;
+use super::steps::{GRACE, MOMENT};
+use super::world::{Setup, World};
+use crate::Mode;
+use crate::engine::Action;
+use crate::settings::Shape;
+use crate::store::{Batch, Claim, Reply, Verb};
+
+/// How often a schedule has taken some of the paths that only certain workloads reach.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    pub relocks: usize,
+    pub batches_over_slots: usize,
+    pub commits: usize,
+    /// Hand-offs with a token that the last holder named.
+    pub named_tokens: usize,
+}
+
+impl Traffic {
+    pub fn count(&mut self, batch: &Batch) {
+        self.relocks += batch.ops.iter().filter(|op| op.borrows_key()).count();
+        self.batches_over_slots += usize::from(batch.ops.iter().any(|op| op.claim.slot != batch.ops[0].claim.slot));
+        self.commits += batch.ops.iter().filter(|op| matches!(op.verb, Verb::Commit { .. })).count();
+    }
+}
+
+/// What the first client's engine would send now.
+fn next_batches(world: &mut World) -> Vec<Batch> {
+    let mut actions = Vec::new();
+    world.with_engine(0, |engine, now| engine.poll(now, &mut actions));
+    let batch = |action| if let Action::Send(batch) = action { batch } else { panic!("unexpected {action:?}") };
+    actions.into_iter().map(batch).collect()
+}
+
+#[test]
+fn a_flood_of_acquires_delays_no_renewal() {
+    const FLOOD: usize = 40_000;
+    let mut world = World::new(Setup::new(Shape::Single, GRACE), &Scripts::new(), 0, false);
+    world.hold(0);
+    world.run_for(GRACE / 5 - MOMENT * 4);
+    let settings = world.setup.settings(GRACE);
+    for number in 0..FLOOD {
+        let claim = Arc::new(Claim::new(&settings, &number.to_string(), Mode::Exclusive).unwrap());
+        world.with_engine(0, |engine, now| engine.request(claim, Duration::MAX, now)).unwrap();
+    }
+    let in_flight = next_batches(&mut world);
+    let sent = || in_flight.iter().flat_map(|batch| &batch.ops);
+    assert!(sent().all(|op| matches!(op.verb, Verb::Acquire { .. })), "the renewal is not due yet");
+    assert!(sent().count() < FLOOD / 4, "most of the flood is held back");
+
+    // The renewal falls due, and one reply makes room for one batch.
+    world.now += MOMENT * 4;
+    let command = world.clients[0].store.encode("sha", &in_flight[0]);
+    let reply = Reply::decode(&in_flight[0], &world.run_script(0, &command, false).unwrap()).unwrap();
+    world.with_engine(0, |engine, now| engine.on_reply(&in_flight[0], Ok(reply), now));
+    let first = &next_batches(&mut world)[0].ops[0];
+    assert!(matches!(first.verb, Verb::Renew { .. }), "{first:?}");
+}
+
+#[test]
+fn a_quorums_hand_off_between_writers_sends_no_commit() {
+    for nodes in [3, 5] {
+        let mut world = World::new(Setup::new(Shape::Quorum(nodes), GRACE), &Scripts::new(), 0, true);
+        let mut holder = world.hold(0);
+        let waiters = [1, 2, 3].map(|client| world.wait(client));
+        let commits = world.traffic.commits;
+        assert!(commits > 0, "the first token is written back");
+        for waiter in waiters {
+            world.let_go(std::mem::replace(&mut holder, waiter));
+            world.expect_grant(waiter, Duration::ZERO, Breach::Stall);
+        }
+        assert!(world.violation.is_none() && world.traffic.commits == commits, "{}", world.trace.unwrap_or_default());
+    }
+}
