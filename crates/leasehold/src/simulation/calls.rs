@@ -28,12 +28,15 @@ pub struct Plan {
     pub hold: Option<Duration>,
     /// The guard ends with `unlock_after`. Otherwise it is dropped.
     pub linger: Option<Duration>,
+    /// How many more calls like it follow, each as the guard before it ends.
+    pub repeats: u8,
 }
 
 impl Plan {
     /// Waits for as long as it takes, and holds until told to let go.
     pub fn new(client: usize, name: usize, mode: Mode) -> Self {
-        Self { client, name, mode, wait: Duration::MAX, cancel: None, downgrade: None, hold: None, linger: None }
+        let (cancel, downgrade, hold, linger) = Default::default();
+        Self { client, name, mode, wait: Duration::MAX, cancel, downgrade, hold, linger, repeats: 0 }
     }
 }
 
@@ -108,6 +111,9 @@ impl World {
 
     pub fn on_cue(&mut self, call: usize, cue: Cue) {
         let Call { plan, phase, .. } = self.calls[call];
+        if matches!((cue, phase), (Cue::LetGo, Phase::Holding(_))) && plan.repeats > 0 && !self.draining {
+            self.plan(Duration::ZERO, Plan { repeats: plan.repeats - 1, ..plan });
+        }
         match (cue, phase) {
             (Cue::Begin, Phase::Planned) => {
                 note!(self, "call {call} begins: {plan:?}");

@@ -102,7 +102,6 @@ impl World {
 
     pub fn send_batch(&mut self, client: usize, batch: Batch) {
         let connection = self.clients[client].links[batch.node].expect("the engine sends only on an open link");
-        self.traffic.count(&batch);
         let command = self.clients[client].store.encode("sha", &batch);
         let (request, host) = (Rc::new((batch, command)), self.connections[connection].host);
         self.send(connection, Payload::Request(Rc::clone(&request)));
@@ -178,6 +177,7 @@ impl World {
                 let value = self.run_script(host, command, batch.visiting);
                 let reply = value.map(|value| Reply::decode(batch, &value).expect("the reply decodes"));
                 note!(self, "host {host} runs client {client}'s {}", describe(batch, &reply));
+                reply.iter().for_each(|reply| self.traffic.count(batch, reply));
                 if let Err(Failure::Refused(error)) = &reply {
                     let excused = error.to_string().contains("non local key");
                     self.require(excused, Breach::Error, format_args!("a script failed: {error}"));

@@ -107,7 +107,19 @@ impl World {
         }
     }
 
-    fn play(&mut self, weather: Weather) {
+    /// Processes that lock and unlock in a loop, each on two names whose Cluster slots are on one node.
+    fn plan_loops(&mut self, modes: &[Mode], lasting: Duration) {
+        let start = self.up_to(lasting / 2);
+        for client in 0..self.random.usize(1..=CLIENTS) {
+            let (delay, hold) = (start + self.up_to(self.setup.latency * 8), Some(self.up_to(self.setup.latency)));
+            for name in [3, 0] {
+                let (mode, repeats) = (pick(&mut self.random, modes), self.random.u8(1..4));
+                self.plan(delay, Plan { hold, repeats, ..Plan::new(client, name, mode) });
+            }
+        }
+    }
+
+    fn play(&mut self, weather: Weather, loops: bool) {
         let (grace, names) = (self.setup.grace, pick(&mut self.random, &[1, 1, 2, 3]));
         if !self.one_in(8) {
             self.warm_up();
@@ -116,6 +128,9 @@ impl World {
         let lasting = if weather == Weather::Calm { grace } else { grace * 2 };
         let modes = self.some_modes();
         self.plan_workload(names, &modes, lasting);
+        if loops {
+            self.plan_loops(&modes, lasting);
+        }
         match weather {
             Weather::Calm => {
                 self.run_for(lasting + grace / 10);
@@ -156,7 +171,8 @@ impl World {
 pub fn schedule(scripts: &Rc<Scripts>, seed: u64, traced: bool) -> World {
     let (setup, weather) = setup(seed);
     let mut world = World::new(setup, scripts, seed, traced);
-    let ran = catch_unwind(AssertUnwindSafe(|| world.play(weather)));
+    let loops = seed as usize / SHAPES.len() % 2 == 1;
+    let ran = catch_unwind(AssertUnwindSafe(|| world.play(weather, loops)));
     world.require(ran.is_ok(), Breach::Error, "a panic");
     world
 }
@@ -176,7 +192,7 @@ fn seeded_schedules_keep_every_promise() {
         grants += world.calls.iter().filter(|call| call.grant.is_some()).count();
         losses += world.calls.iter().filter(|call| call.lost).count();
         relocks += world.traffic.relocks;
-        over_slots += world.traffic.batches_over_slots;
+        over_slots += world.traffic.grants_over_slots;
         named_tokens += world.traffic.named_tokens;
         if let Some(violation) = world.violation {
             println!("seed {seed}, {:?}: {:?}: {}", world.setup.shape, violation.breach, violation.what);
@@ -184,11 +200,12 @@ fn seeded_schedules_keep_every_promise() {
         }
     }
     println!("{count} schedules: {grants} grants, {losses} guards lost, {} violations", failed.len());
-    println!("{relocks} relocks, {over_slots} batches over several slots, {named_tokens} named tokens");
+    println!("{relocks} relocks, {over_slots} calls that granted in several slots, {named_tokens} named tokens");
     if let Some(&seed) = failed.first() {
         println!("{}", schedule(&scripts, seed, true).trace.unwrap_or_default());
         panic!("a promise is broken; repeat it with LEASEHOLD_SEED={seed} LEASEHOLD_SCHEDULES=1");
     }
+    assert!(count < 400 || relocks.min(over_slots).min(named_tokens) > 20, "the workload hardly reaches a path");
 }
 
 /// Readers' entries are evicted, and a failover to a slower clock lets their summary outlast the grace period.

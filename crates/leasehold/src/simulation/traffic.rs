@@ -10,22 +10,26 @@ use super::world::{Setup, World};
 use crate::Mode;
 use crate::engine::Action;
 use crate::settings::Shape;
-use crate::store::{Batch, Claim, Reply, Verb};
+use crate::store::{Batch, Claim, Outcome, Reply, Verb};
 
 /// How often a schedule has taken some of the paths that only certain workloads reach.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traffic {
     pub relocks: usize,
-    pub batches_over_slots: usize,
+    /// Calls that granted in several Cluster slots.
+    pub grants_over_slots: usize,
     pub commits: usize,
     /// Hand-offs with a token that the last holder named.
     pub named_tokens: usize,
 }
 
 impl Traffic {
-    pub fn count(&mut self, batch: &Batch) {
+    pub fn count(&mut self, batch: &Batch, reply: &Reply) {
         self.relocks += batch.ops.iter().filter(|op| op.borrows_key()).count();
-        self.batches_over_slots += usize::from(batch.ops.iter().any(|op| op.claim.slot != batch.ops[0].claim.slot));
+        let answered = batch.ops.iter().zip(&reply.answers);
+        let granted = answered.filter(|(_, answer)| matches!(answer.outcome, Outcome::Granted { .. }));
+        let mut slots = granted.map(|(op, _)| op.claim.slot);
+        self.grants_over_slots += usize::from(slots.next().is_some_and(|first| slots.any(|slot| slot != first)));
         self.commits += batch.ops.iter().filter(|op| matches!(op.verb, Verb::Commit { .. })).count();
     }
 }
