@@ -139,3 +139,23 @@ pub fn acquire_and_commit_arrive_after_a_flush(world: &mut World) {
     flush_and_hold(world);
     world.expect_grant(slow, GRACE * 2, Breach::Stall);
 }
+
+/// Client 0 holds two nodes, and still waits at the last. That one hands over to it after it has let go and client 1 has
+/// held, and only then gets its release.
+pub fn release_finds_a_later_hand_off(world: &mut World) {
+    let first = world.hold(3);
+    world.cut(1, &[0, 1], FOR_GOOD);
+    world.cut(2, &[0], FOR_GOOD);
+    let between = world.wait(1);
+    let holder = world.wait(0);
+    world.cut(1, &[0], Duration::ZERO);
+    let last = world.wait(2);
+    world.cue(first, Some(Duration::ZERO), Cue::LetGo);
+    world.expect_grant(holder, MOMENT, Breach::Stall);
+    world.cut(0, &[1, 2], FOR_GOOD);
+    world.let_go(holder);
+    world.expect_grant(between, MOMENT, Breach::Stall);
+    world.let_go(between);
+    world.isolate(0, Duration::ZERO);
+    world.expect_grant(last, MOMENT, Breach::Stall);
+}

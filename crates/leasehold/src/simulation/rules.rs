@@ -192,3 +192,9 @@ fn a_holder_survives_the_failover_of_a_silent_primary() {
         }
     }
 }
+
+#[test]
+#[ignore = "a release still names the next token to a node that granted to it after the next holder"]
+fn a_named_token_is_above_the_released_records() {
+    expect(None, None, on(Quorum(3)), release_finds_a_later_hand_off);
+}
