@@ -122,8 +122,9 @@ fn on_topology(topology: Topology) -> [Workload; 2] {
         let (shape, reference) = (single.on(topology), "leasehold on one server");
         let mut workload = Workload::new(format!("{topology}-{name}"), about, columns).rows(shape, &[LEASEHOLD]);
         if topology == Topology::Sentinel {
-            let close = Goal::new(LEASEHOLD.label, Rate, Ahead(0.9, Rival::Row(reference.into())));
-            workload = workload.row(reference, LEASEHOLD, single).rows(shape, &[UNWITNESSED]).goals([close]);
+            let close = [reference, UNWITNESSED.label]
+                .map(|row| Goal::new(LEASEHOLD.label, Rate, Ahead(0.9, Rival::Row(row.into()))));
+            workload = workload.row(reference, LEASEHOLD, single).rows(shape, &[UNWITNESSED]).goals(close);
         }
         workload.rows(shape, &PEERS).goals([beats(LEASEHOLD, 2.0)])
     };

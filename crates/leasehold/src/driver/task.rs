@@ -1,6 +1,5 @@
 //! The task that does a client's I/O. It makes no decisions: it feeds the engine events, and does what it is told.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -41,8 +40,8 @@ pub(crate) struct Driver {
     aborts: Vec<Option<AbortHandle>>,
     push_sender: mpsc::UnboundedSender<Event>,
     pushes: mpsc::UnboundedReceiver<Event>,
-    /// What has happened, and has not been handled yet.
-    events: VecDeque<Event>,
+    /// Replies that wait for the next turn.
+    postponed: Vec<Event>,
     panel: Option<Box<Panel>>,
     /// How many were in flight at the last send or reply.
     recent_operations: usize,
@@ -61,7 +60,7 @@ impl Driver {
             aborts,
             push_sender,
             pushes,
-            events: VecDeque::new(),
+            postponed: Vec::new(),
             panel: Some(panel.into()),
             recent_operations: 0,
             operations_in_flight: 0,
@@ -111,20 +110,26 @@ impl Driver {
     fn handle_events(&mut self, waker: &Waker, alarm: Pin<&mut Sleep>) -> bool {
         let context = &mut Context::from_waker(waker);
         let alarmed = alarm.poll(context).is_ready();
+        let mut events = std::mem::take(&mut self.postponed);
         // Replies go first: a hand-off names a request whose reply may have come with it.
         while let Poll::Ready(Some(event)) = self.pending.poll_next_unpin(context) {
-            self.events.push_back(event);
+            events.push(event);
         }
         while let Poll::Ready(Some(event)) = self.pushes.poll_recv(context) {
-            self.events.push_back(event);
+            events.push(event);
         }
-        let busy = alarmed || !self.events.is_empty();
-        while let Some(event) = self.events.pop_front() {
-            // Its callers run and send before the next reply's do. In step, client and Redis would take turns to idle.
-            let large = matches!(&event, Event::Replied(batch, _) if batch.ops.len() >= LARGE_BATCH);
-            self.handle(event);
-            if large {
-                break;
+        let busy = alarmed || !events.is_empty();
+        // A large reply's callers run and send before its node's next reply is handled. In step, client and Redis would
+        // take turns to idle.
+        let mut served = Vec::new();
+        for event in events {
+            match &event {
+                Event::Replied(batch, _) if served.contains(&batch.node) => self.postponed.push(event),
+                Event::Replied(batch, _) if batch.ops.len() >= LARGE_BATCH => {
+                    served.push(batch.node);
+                    self.handle(event);
+                }
+                _ => self.handle(event),
             }
         }
         busy

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::ticket::{Stage, Stamp, Standing, TicketId, Tokens, renewal_time};
+use super::ticket::{Holding, Stage, Stamp, Standing, TicketId, Tokens, renewal_time};
 use super::{Engine, less_drift};
 use crate::store::{Answer, Op, Outcome, Verb};
 use crate::time::Time;
@@ -35,7 +35,9 @@ impl Engine {
                 self.issue_ticket(caller, seeking.yields, now);
             }
             (Stage::Seeking(_), _) => self.on_seeking_answer(asked, answer, now),
-            (Stage::Holding(holding), _) if holding.loss.is_none() => self.on_holding_answer(asked, answer, now),
+            (&Stage::Holding(Holding { loss: None, tokens, .. }), _) => {
+                self.on_holding_answer(asked, answer, tokens, now)
+            }
             (Stage::Holding(_), _) => {}
             (Stage::Leaving(_), _) => {
                 let leg = &mut ticket.legs[asked.copy];
@@ -100,13 +102,25 @@ impl Engine {
         (leg.standing, leg.due, leg.epoch) = (standing, due, answer.epoch);
     }
 
-    fn on_holding_answer(&mut self, asked: Asked<'_>, answer: &Answer, now: Time) {
+    fn on_holding_answer(&mut self, asked: Asked<'_>, answer: &Answer, tokens: Tokens, now: Time) {
         let Asked { id, copy, op, stamp, .. } = asked;
         let leg = &mut self.tickets[id].legs[copy];
-        let Verb::Renew { epoch, .. } = op.verb else {
-            // It was sent before the grant was delivered, and confirms nothing.
-            leg.due = leg.due.min(now);
-            return;
+        let epoch = match op.verb {
+            Verb::Renew { epoch, .. } => epoch,
+            // A majority of the quorum was quicker.
+            Verb::Commit { token, span }
+                if answer.outcome == Outcome::Done && tokens == Tokens { first: token, span } =>
+            {
+                0
+            }
+            _ => {
+                // It confirms nothing, so a renewal follows.
+                if let Standing::Busy(_) = leg.standing {
+                    leg.standing = Standing::Unknown;
+                }
+                leg.due = leg.due.min(now);
+                return;
+            }
         };
         leg.due = renewal_time(stamp.sent, op.claim.lease);
         match answer.outcome {

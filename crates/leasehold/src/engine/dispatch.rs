@@ -7,7 +7,7 @@ use slotmap::Key;
 use super::callers::State;
 use super::line::MOST_GRANTS_IN_A_TURN;
 use super::nodes::Flight;
-use super::ticket::{Lane, Leg, Stage, Stamp, Standing, Ticket, TicketId};
+use super::ticket::{Holding, Lane, Leg, Stage, Stamp, Standing, Ticket, TicketId};
 use super::{Action, Engine, Rule};
 use crate::Mode;
 use crate::settings::Shape;
@@ -133,12 +133,12 @@ impl Engine {
                     batch.repeats |= leg.in_doubt;
                     flight.operations += 1;
                     flight.weight += self.weight(&op, ticket, leg);
-                    let releases = matches!(op.verb, Verb::Release { .. });
                     batch.ops.push(op);
                     let leg = &mut self.tickets[id].legs[copy];
                     leg.in_flight = Some(batch.request);
+                    leg.renewed |= matches!(verb, Verb::Renew { .. });
                     // A release leaves no record, so it does not prolong the time for which one may be there.
-                    if !releases {
+                    if !matches!(verb, Verb::Release { .. }) {
                         leg.last_sent = Some(flight.stamp);
                     }
                 }
@@ -197,9 +197,13 @@ impl Engine {
     fn verb(&self, ticket: &Ticket, leg: &Leg, now: Time) -> Verb {
         match (&ticket.stage, ticket.lane(leg)) {
             (Stage::Leaving(leaving), _) => {
-                // An unanswered request could still put the record back, after others have held the name.
-                let next_token = leaving.next_token.filter(|_| !leg.in_doubt || !Rule::NoTokenInDoubt.applies());
-                Verb::Release { linger: leaving.linger, next_token, epoch: next_token.map_or(0, |_| leg.epoch) }
+                // A renewal may have put the record back, with its old token, after others held the name.
+                let next_token = leaving.next_token.filter(|_| !leg.renewed || !Rule::NoTokenAfterRenewal.applies());
+                Verb::Release { linger: leaving.linger, next_token }
+            }
+            // A quorum's node that was still to hand over. Unlike a renewal, this leaves it fit for a named token.
+            (Stage::Holding(Holding { tokens, .. }), _) if matches!(leg.standing, Standing::Busy(_)) => {
+                Verb::Commit { token: tokens.first, span: tokens.span }
             }
             (Stage::Holding(holding), _) => {
                 // A record that has had time to expire is not expected, so a quorum's node is simply taken again.

@@ -71,8 +71,7 @@ impl Engine {
         let ticket = &mut self.tickets[id];
         let next_token = match ticket.stage {
             Stage::Holding(holding) if self.shape.copies() > 1 && ticket.claim.mode == Mode::Exclusive => {
-                let valid = holding.loss.is_none() && now < holding.trust;
-                NonZeroU64::new(holding.token() + 1).filter(|_| valid || !Rule::LastHolderNamesToken.applies())
+                NonZeroU64::new(holding.token() + 1)
             }
             _ => None,
         };

@@ -135,7 +135,7 @@ impl Engine {
         let Some(id) = self.addressee(push) else { return };
         let (copy, only_copy) = (self.copy_on(node), self.shape.copies() == 1);
         let ticket = &mut self.tickets[id];
-        let leg = &mut ticket.legs[copy];
+        let (seeking, leg) = (matches!(ticket.stage, Stage::Seeking(_)), &mut ticket.legs[copy]);
         // Cluster delivers a message on every link.
         if leg.last_sent.is_none_or(|stamp| stamp.primary.node != node) {
             return;
@@ -144,14 +144,11 @@ impl Engine {
             (
                 News::Granted { request, token, span, agreed, .. },
                 &(Standing::Busy(stamp) | Standing::Closed { stamp, .. }),
-            ) if leg.in_flight.is_none() && (stamp.request == request || !Rule::NamedRequest.applies()) => {
+            ) if seeking && leg.in_flight.is_none() && (stamp.request == request || !Rule::NamedRequest.applies()) => {
                 let (tokens, committed) = (Tokens { first: token, span }, only_copy || agreed);
                 leg.standing = Standing::Granted { stamp, arrived: now, tokens, committed };
                 leg.due = renewal_time(stamp.sent, ticket.claim.lease);
             }
-            // A majority was quicker, and `deliver` has planned this node's renewal.
-            (News::Granted { .. }, Standing::Unknown)
-                if leg.in_flight.is_none() && matches!(ticket.stage, Stage::Holding(_)) => {}
             _ => self.nudge(id, copy),
         }
         self.review(id, now);

@@ -18,10 +18,8 @@ pub(crate) enum Rule {
     MoveMargin,
     /// A quorum's token is written back to a majority before the caller sees it.
     WriteBack,
-    /// Only a guard that is still valid names the next token.
-    LastHolderNamesToken,
-    /// It names none to a node that has left one of its requests unanswered.
-    NoTokenInDoubt,
+    /// A release names the next token only to a node that was sent no renewal.
+    NoTokenAfterRenewal,
 }
 
 #[cfg(test)]

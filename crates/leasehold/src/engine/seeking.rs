@@ -107,11 +107,11 @@ impl Engine {
             if let Standing::Granted { stamp, arrived, committed: true, .. } = leg.standing {
                 (leg.standing, leg.due) =
                     (Standing::Held { stamp, arrived }, renewal_time(stamp.sent, ticket.claim.lease));
+            } else if let Standing::Busy(_) = leg.standing {
+                leg.due = now + round_trip; // it is probably handing over too, and a brief hold is spared the request
             } else {
-                // The quorum's other nodes are taken too, so that losing a minority costs nothing. One at which it
-                // waits is probably handing over too, and a brief hold is spared the request.
-                let waits = matches!(std::mem::take(&mut leg.standing), Standing::Busy(_));
-                leg.due = if waits { now + round_trip } else { Time::ZERO };
+                // The quorum's other nodes are taken too, so that losing a minority costs nothing.
+                (leg.standing, leg.due) = (Standing::Unknown, Time::ZERO);
             }
         }
         let follower = self.follower(caller);

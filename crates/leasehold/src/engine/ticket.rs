@@ -61,7 +61,7 @@ pub(super) struct Holding {
 #[derive(Clone, Copy)]
 pub(super) struct Leaving {
     pub linger: Duration,
-    /// A valid guard has its name's highest token, so on a quorum it can give every node the same one for the next.
+    /// On a quorum, a holder gives every node the same token for the next, which then needs no writing back.
     pub next_token: Option<NonZeroU64>,
     pub settled: bool,
 }
@@ -95,6 +95,8 @@ pub(super) struct Leg {
     pub epoch: u64,
     /// A request went unanswered, and may have run or may yet.
     pub in_doubt: bool,
+    /// A renewal has been sent.
+    pub renewed: bool,
     /// The next request goes in a batch of its own.
     pub alone: bool,
     /// The next request goes to this node, which a migrating slot's keys have reached.

@@ -91,6 +91,7 @@ pub fn renewal_arrives_after_a_hand_off(world: &mut World) {
     let old = hold_with_a_renewal_on_its_way(world);
     world.run_for(GRACE / 5);
     world.let_go(old);
+    world.cut(3, &[0], FOR_GOOD);
     let giver = world.hold(3);
     world.cut(1, &[0], FOR_GOOD);
     let taker = world.wait(1);
@@ -110,7 +111,7 @@ fn flush_and_hold(world: &mut World) {
     world.let_go(between);
 }
 
-/// The renewal was sent again and confirmed, so the holder had no doubt when it named the next token.
+/// The renewal was sent again and confirmed, so the holder has no request unanswered when it lets go.
 pub fn renewal_and_release_arrive_after_a_flush(world: &mut World) {
     let holder = world.hold(0);
     world.run_for(MOMENT);

@@ -161,12 +161,14 @@ rules! {
     an_older_epochs_grant_gets_a_new_token: unseen_grant_is_broken_and_comes_back, first_clock_ahead(Sentinel),
         Lua("if own.epoch ~= slot.epoch then", "if false then") => Token;
 
-    only_a_valid_guard_names_the_next_token: expired_holder_releases_a_majority, on(Quorum(3)),
-        Engine(Rule::LastHolderNamesToken) => Token;
+    an_expired_holder_names_no_token: expired_holder_releases_a_majority, on(Quorum(3)),
+        Engine(Rule::NoTokenAfterRenewal) => Token;
     no_token_is_named_in_doubt: renewal_and_release_arrive_after_the_next_holder, on(Quorum(3)),
-        Engine(Rule::NoTokenInDoubt) => Token;
-    a_named_token_counts_only_in_its_epoch: renewal_and_release_arrive_after_a_flush, on(Quorum(3)),
-        Lua("own and run.epoch == slot.epoch and", "own and") => Token;
+        Engine(Rule::NoTokenAfterRenewal) => Token;
+    no_token_is_named_across_a_flush: renewal_and_release_arrive_after_a_flush, on(Quorum(3)),
+        Engine(Rule::NoTokenAfterRenewal) => Token;
+    a_named_token_passes_the_released_records: release_finds_a_later_hand_off, on(Quorum(3)),
+        Lua("tonumber(own.token) < next_token", "true") => Token;
     a_grant_with_a_named_token_is_no_offer: renewal_arrives_after_a_hand_off, on(Quorum(3)),
         Lua("quorum and not agreed and 'o'", "quorum and 'o'") => Overlap;
 }
@@ -191,10 +193,4 @@ fn a_holder_survives_the_failover_of_a_silent_primary() {
             expect(None, None, Setup::new(shape, lease), primary_falls_silent);
         }
     }
-}
-
-#[test]
-#[ignore = "a release still names the next token to a node that granted to it after the next holder"]
-fn a_named_token_is_above_the_released_records() {
-    expect(None, None, on(Quorum(3)), release_finds_a_later_hand_off);
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::calls::Cue;
 use super::checks::Breach;
 use super::scripts::Scripts;
 use super::steps::{GRACE, MOMENT};
@@ -67,18 +68,19 @@ fn a_flood_of_acquires_delays_no_renewal() {
     assert!(matches!(first.verb, Verb::Renew { .. }), "{first:?}");
 }
 
+/// A node that missed the first write-back joins in at the next.
 #[test]
-fn a_quorums_hand_off_between_writers_sends_no_commit() {
+fn a_quorums_writers_hand_over_without_a_write_back() {
     for nodes in [3, 5] {
         let mut world = World::new(Setup::new(Shape::Quorum(nodes), GRACE), &Scripts::new(), 0, true);
-        let mut holder = world.hold(0);
-        let waiters = [1, 2, 3].map(|client| world.wait(client));
-        let commits = world.traffic.commits;
-        assert!(commits > 0, "the first token is written back");
-        for waiter in waiters {
-            world.let_go(std::mem::replace(&mut holder, waiter));
-            world.expect_grant(waiter, Duration::ZERO, Breach::Stall);
+        let (mut holder, mut write_backs) = (world.hold(0), 0);
+        assert!(world.traffic.commits > 0, "the first token is written back");
+        for turn in 1..=20 {
+            let (waiter, commits) = (world.wait(turn % 4), world.traffic.commits);
+            world.cue(std::mem::replace(&mut holder, waiter), Some(Duration::ZERO), Cue::LetGo);
+            world.expect_grant(waiter, MOMENT, Breach::Stall);
+            write_backs += usize::from(world.traffic.commits > commits);
         }
-        assert!(world.violation.is_none() && world.traffic.commits == commits, "{}", world.trace.unwrap_or_default());
+        assert!(world.violation.is_none() && write_backs <= nodes / 2, "{}", world.trace.unwrap_or_default());
     }
 }

@@ -19,9 +19,9 @@ pub(crate) enum Verb {
     Commit { token: u64, span: u32 },
     /// Extends a hold last confirmed in `epoch` (zero: never), reclaiming it in any other.
     Renew { token: u64, span: u32, epoch: u64 },
-    /// Ends a hold or a wait. A hold stays in Redis for `linger` more. On a quorum, `next_token` is for the next holder,
-    /// if the node is still in `epoch`.
-    Release { linger: Duration, next_token: Option<NonZeroU64>, epoch: u64 },
+    /// Ends a hold or a wait. A hold stays in Redis for `linger` more.
+    /// On a quorum, `next_token` is for the next holder.
+    Release { linger: Duration, next_token: Option<NonZeroU64> },
 }
 
 #[derive(Clone, Debug)]
@@ -103,8 +103,8 @@ impl Op {
             Verb::Acquire { wait, span } => terms(if wait { "wait" } else { "try" }, span, 0),
             Verb::Commit { span, .. } => terms("commit", span, 0),
             Verb::Renew { span, epoch, .. } => terms("renew", span, epoch),
-            Verb::Release { linger, epoch, .. } => {
-                Terms { verb: "release", mode: Mode::Exclusive, time: linger, span: 1, epoch, value: None }
+            Verb::Release { linger, .. } => {
+                Terms { verb: "release", mode: Mode::Exclusive, time: linger, span: 1, epoch: 0, value: None }
             }
         }
     }

@@ -13,8 +13,7 @@ pub(crate) use batch::{Batch, Op, Verb};
 pub(crate) use inspect::{Inspection, Look, Sight};
 #[cfg(test)]
 pub(crate) use keys::slot_of;
-use keys::tag_of;
-pub(crate) use keys::{Claim, RESERVED_PREFIX, SLOTS, slot_in};
+pub(crate) use keys::{Claim, RESERVED_PREFIX, SLOTS, slot_in, tag_of};
 pub(crate) use permissions::ACL_FIX;
 pub(crate) use record::Record;
 use redis::Cmd;

@@ -113,7 +113,7 @@ local function renew(lock, id, run, token)
 end
 
 -- Ends a hold or a wait. With `run.ms`, the hold is parked for that long instead.
--- A quorum's holder names the `next_token`, which counts only where it has held the name since it last heard.
+-- A quorum's holder may name the `next_token`. If that passes its record's, it passes all that this node has granted.
 local function release(lock, id, run, next_token)
   local own = find_holder(lock, id)
   if own and run.ms > 0 then
@@ -133,7 +133,8 @@ local function release(lock, id, run, next_token)
     remove_entry(lock, id)
   end
   remove_expired_holders(lock)
-  local head = advance(lock, nil, own and run.epoch == slot.epoch and tonumber(next_token))
+  next_token = own and tonumber(next_token)
+  local head = advance(lock, nil, next_token and tonumber(own.token) < next_token and next_token)
   if head and head.unswept then
     return 'deferred'
   end

@@ -26,7 +26,7 @@ local function advance(lock, caller, next_token)
     if not waiter or waiter.expires <= now_ms then
       remove_entry(lock, id)
     elseif waiter.epoch ~= slot.epoch or not (known or listens(id)) then
-      -- It is dead, or its trust would count from a request to another epoch. If alive, it queues again.
+      -- It is dead, or may have left in data that was lost. If it still waits, it queues again.
       remove_entry(lock, id)
       tell_ticket(lock, id, 'nudge')
     elseif not fits(lock, waiter.mode) then
