@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures_util::future::join_all;
 use leasehold::{Client, Error, Guard, Loss};
 use tokio::sync::oneshot;
 
@@ -18,6 +19,7 @@ on_topologies! { all, World::steady:
     close_releases_everything_and_ends_every_wait,
     a_lingering_unlock_keeps_the_name_busy_beyond_the_lease,
     thousands_of_names_leave_nothing_behind,
+    attempts_in_one_batch_have_one_winner_for_each_free_name,
 }
 on_topologies! { [single, sentinel, cluster], World::steady:
     waiters_are_granted_in_arrival_order,
@@ -275,5 +277,24 @@ async fn thousands_of_names_leave_nothing_behind(world: World) {
     for (token, waiter) in tokens.into_iter().zip(waiters) {
         assert!(joined(waiter).await.token() > token);
     }
+    until(async || world.name_keys().is_empty()).await;
+}
+
+async fn attempts_in_one_batch_have_one_winner_for_each_free_name(world: World) {
+    let (client, other) = (world.client().await, world.client().await);
+    let names = || (0..60).map(|index| format!("job:{index}"));
+    let taken = soon(other.multi(names().step_by(3)).lock()).await.unwrap();
+    // Each task releases and asks again at once, beside a rival of its own client.
+    let rounds = names().map(async |name| {
+        let (mutex, mut last_token) = (client.mutex(&name), None);
+        for _ in 0..3 {
+            let attempts = join_all([mutex.try_lock(), mutex.try_lock()]).await;
+            let winners: Vec<Guard> = attempts.into_iter().filter_map(Result::unwrap).collect();
+            assert_eq!(winners.len(), usize::from(taken.token(&name).is_none()), "{name}");
+            assert!(winners.iter().all(|guard| last_token.replace(guard.token()) < Some(guard.token())), "{name}");
+        }
+    });
+    soon(join_all(rounds)).await;
+    taken.unlock().await.unwrap();
     until(async || world.name_keys().is_empty()).await;
 }
