@@ -120,12 +120,13 @@ impl Driver {
         }
         let busy = alarmed || !events.is_empty();
         // A large reply's callers run and send before its node's next reply is handled. In step, client and Redis would
-        // take turns to idle.
+        // take turns to idle. A turn may be long in coming, so no renewal waits for one.
+        let urgent = events.iter().any(|event| matches!(event, Event::Replied(batch, _) if batch.renews()));
         let mut served = Vec::new();
         for event in events {
             match &event {
                 Event::Replied(batch, _) if served.contains(&batch.node) => self.postponed.push(event),
-                Event::Replied(batch, _) if batch.ops.len() >= LARGE_BATCH => {
+                Event::Replied(batch, _) if !urgent && batch.ops.len() >= LARGE_BATCH && batch.acquires() => {
                     served.push(batch.node);
                     self.handle(event);
                 }

@@ -66,8 +66,7 @@ impl Engine {
         let mut next = Time::NEVER;
         for node in 0..self.nodes.len() {
             let mut in_flight: usize = self.nodes[node].in_flight.iter().map(|flight| flight.weight).sum();
-            let room = if self.nodes[node].nearby { NEARBY_FLIGHT_WEIGHT } else { DISTANT_FLIGHT_WEIGHT };
-            while in_flight < room
+            while in_flight < self.room_at(node)
                 && !self.is_filling_a_batch(node)
                 && let Some((batch, flight)) = self.next_batch(node, now)
             {
@@ -78,6 +77,13 @@ impl Engine {
             next = next.min(self.silence_limit(&self.nodes[node]));
         }
         next
+    }
+
+    /// Renewals always get the larger room, in case the node has not stayed nearby.
+    fn room_at(&self, index: usize) -> usize {
+        let node = &self.nodes[index];
+        let renewing = !node.outboxes[Lane::Renewals as usize].is_empty();
+        if node.nearby && !renewing { NEARBY_FLIGHT_WEIGHT } else { DISTANT_FLIGHT_WEIGHT }
     }
 
     /// A caller's cycle is two operations. With two batches about, client and Redis work at the same time.

@@ -34,7 +34,7 @@ pub(super) struct Node {
     pub in_flight: VecDeque<Flight>,
     pub last_heard: Time,
     pub round_trip: Duration,
-    /// It has answered quickly on this link, so a slow answer only means that it has much to do.
+    /// It has answered quickly and been busy since, so a slow answer only means that it has much to do.
     pub nearby: bool,
     /// Requests up to this one may have overtaken a release that had to be sent again.
     pub overtaken_until: u64,
@@ -73,7 +73,7 @@ impl Node {
 
     pub fn note_reply(&mut self, sent: Time, now: Time) {
         (self.last_heard, self.round_trip) = (now, now.since(sent));
-        self.nearby |= self.round_trip < NEARBY;
+        self.nearby = self.round_trip < NEARBY || (self.nearby && !self.in_flight.is_empty());
         (self.failures, self.timeouts, self.trouble) = (0, 0, None);
     }
 }

@@ -53,6 +53,14 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
+    pub fn renews(&self) -> bool {
+        matches!(self.ops.first(), Some(Op { verb: Verb::Renew { .. }, .. }))
+    }
+
+    pub fn acquires(&self) -> bool {
+        matches!(self.ops.last(), Some(Op { verb: Verb::Acquire { .. }, .. }))
+    }
+
     /// The operations that bring a key of their own.
     pub(super) fn keyed(&self) -> impl Iterator<Item = &Op> {
         self.ops.iter().filter(|op| !op.borrows_key())

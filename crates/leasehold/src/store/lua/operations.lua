@@ -133,7 +133,7 @@ local function release(lock, id, run, next_token)
     remove_entry(lock, id)
   end
   remove_expired_holders(lock)
-  next_token = own and tonumber(next_token)
+  next_token = own and own.epoch == slot.epoch and tonumber(next_token)
   local head = advance(lock, nil, next_token and tonumber(own.token) < next_token and next_token)
   if head and head.unswept then
     return 'deferred'

@@ -65,12 +65,14 @@ end
 -- Returns true if `value` only needs more time, or what to put in its place, or nothing if there is more to it.
 local function plan_renewal(value, run)
   local id, terms = sub(argument, 1, ID_LENGTH), run.mode .. ' ' .. slot.epoch .. ' '
-  local state = value and sub(value, 1, ID_LENGTH) == id and sub(value, ID_LENGTH + 1, ID_LENGTH + 3 + #terms)
+  local token_at = ID_LENGTH + #' h ' + #terms + 1
+  local state = value and sub(value, 1, ID_LENGTH) == id and sub(value, ID_LENGTH + 1, token_at - 1)
   if state == ' h ' .. terms then
-    return run.verb == 'renew'
+    -- A quorum's node may have handed over with another token than the majority.
+    return run.verb == 'renew' and (not quorum or match(value, '^%d+', token_at) == sub(argument, ID_LENGTH + 1))
   elseif state == ' o ' .. terms and slot.watchers_until < now_ms then
     -- A quorum's offer becomes a hold, unless it is a later one than those that the token was chosen from.
-    local token, offer, rest = sub(argument, ID_LENGTH + 1), match(value, '^(%d+)(.*)', ID_LENGTH + #state + 1)
+    local token, offer, rest = sub(argument, ID_LENGTH + 1), match(value, '^(%d+)(.*)', token_at)
     if run.verb == 'renew' or tonumber(offer) <= tonumber(token) then
       note_tokens(token, run.span)
       return id .. ' h ' .. terms .. token .. rest
