@@ -76,10 +76,10 @@ impl Driver {
         let bell = Arc::clone(&self.shared.bell);
         let waker = Waker::from(Arc::clone(&bell));
         loop {
-            let (next, now, closed, settled) = self.shared.with_engine(|engine, now| {
-                (engine.poll(now, &mut actions), now, engine.is_closed(), engine.is_settled())
+            let (next, now, closing) = self.shared.with_engine(|engine, now| {
+                (engine.poll(now, &mut actions), now, engine.is_closed().then(|| engine.is_settled()))
             });
-            if closed {
+            if let Some(settled) = closing {
                 quit_at = quit_at.min(now + PATIENCE);
                 if settled || now >= quit_at {
                     break;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::callers::State;
-use super::ticket::{Leaving, Stage, Stamp, Standing, TicketId, reached_by};
+use super::ticket::{Leaving, Leg, Stage, Stamp, Standing, Ticket, TicketId, reached_by};
 use super::{CallerId, Engine, Rule, Timer, less_drift};
 use crate::store::Claim;
 use crate::time::Time;
@@ -86,6 +86,15 @@ impl Engine {
         (ticket.stage, ticket.caller) = (Stage::Leaving(Leaving { linger, next_token, settled: false }), awaited_by);
         self.unsettled += 1;
         self.review(id, now);
+    }
+
+    /// Records that different clients leave on different minorities of a quorum would add up, and block the name.
+    pub(super) fn awaits_straggler(&self, ticket: &Ticket) -> bool {
+        let awaited = |(copy, leg): (usize, &Leg)| {
+            let answered = matches!(leg.standing, Standing::Released | Standing::Missing);
+            leg.last_sent.is_some() && !answered && self.trouble(copy, ticket.claim.slot).is_none()
+        };
+        matches!(ticket.stage, Stage::Leaving(_)) && ticket.legs.iter().enumerate().any(awaited)
     }
 
     pub(super) fn review_leaving(&mut self, id: TicketId, now: Time) -> Option<Time> {

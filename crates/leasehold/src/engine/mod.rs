@@ -143,9 +143,9 @@ impl Engine {
         std::mem::take(&mut self.woken)
     }
 
-    /// Whether Redis has confirmed every release.
+    /// Whether a majority has confirmed every release, and so has each other node that works.
     pub fn is_settled(&self) -> bool {
-        self.unsettled == 0
+        self.unsettled == 0 && !self.tickets.values().any(|ticket| self.awaits_straggler(ticket))
     }
 
     #[cfg(test)]

@@ -1,13 +1,16 @@
 //! The application panics, blocks its runtime, or ends it under a guard.
 
+use std::time::Duration;
+
 use leasehold::{Client, Error, Guard, Loss, blocking};
 use tokio::runtime::Runtime;
 
 use crate::crew::NAME;
 use crate::scene::{Scene, connect};
-use crate::support::{DEADLINE, loss_of, soon};
+use crate::support::{DEADLINE, loss_of, soon, until};
 
 on_topologies!(all, Scene::roomy: guard_is_released_wherever_it_is_dropped);
+on_topologies!([quorum], Scene::roomy: last_releases_reach_a_slow_node_too);
 on_topologies!(all, Scene::brief: blocked_runtime_loses_its_lock_truthfully_while_the_blocking_client_renews);
 
 /// Runs `work` outside any runtime.
@@ -61,6 +64,20 @@ async fn guard_is_released_wherever_it_is_dropped(scene: Scene) {
     end_runtime_first(&|| scene.host("holder").black_hole());
     assert!(rival.mutex(NAME).try_lock().await.unwrap().is_none());
     drop(soon(rival.mutex(NAME).lock()).await.unwrap());
+}
+
+/// Row 7. Two clients that each left a record on another node would block the name for a lease.
+async fn last_releases_reach_a_slow_node_too(scene: Scene) {
+    scene.until_all_grant().await;
+    let (runtime, guard) = on_plain_thread(|| lock_on_own_runtime(&scene));
+    let copies = || scene.nodes().iter().filter(|node| node.query(&["EXISTS", &format!("lock:{NAME}")])).count();
+    on_plain_thread(|| {
+        runtime.block_on(until(async || copies() == 3));
+        scene.lock_links("holder")[0].set_delay(Duration::from_millis(20));
+        drop(runtime);
+        drop(guard);
+    });
+    scene.promptly(until(async || copies() == 0)).await;
 }
 
 /// Row 8.
