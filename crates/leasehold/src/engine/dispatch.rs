@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use slotmap::Key;
+use slotmap::{Key, KeyData};
 
 use super::callers::State;
 use super::line::MOST_GRANTS_IN_A_TURN;
 use super::nodes::Flight;
-use super::ticket::{Holding, Lane, Leg, Stage, Stamp, Standing, Ticket, TicketId};
+use super::ticket::{Holding, Lane, Leg, Stage, Stamp, Standing, Ticket, TicketId, renewal_time};
+use super::witnesses::Primary;
 use super::{Action, Engine, Rule};
 use crate::Mode;
 use crate::settings::Shape;
@@ -19,10 +20,12 @@ const BATCH_WEIGHT: usize = 192;
 /// A batch of contended operations then fits the script's budget.
 const CONTENDED_WEIGHT: usize = 6;
 /// Each operation has a slot, and so a marker, of its own.
-const CLUSTER_WEIGHT: usize = 4;
+const CLUSTER_WEIGHT: usize = 5;
+/// Its key has long left the processor's caches.
+const RENEWAL_WEIGHT: usize = 2;
 /// What may be in flight to one node, and so the most that a renewal waits behind. A distant one needs more to be busy.
 const NEARBY_FLIGHT_WEIGHT: usize = 8 * BATCH_WEIGHT;
-const DISTANT_FLIGHT_WEIGHT: usize = 48 * BATCH_WEIGHT;
+const DISTANT_FLIGHT_WEIGHT: usize = 64 * BATCH_WEIGHT;
 
 impl Engine {
     /// Puts each leg that is due in its node's outbox, and returns when the next one is.
@@ -109,13 +112,16 @@ impl Engine {
                     let leg = &ticket.legs[copy];
                     let alone = leg.alone || leg.visit.is_some();
                     let verb = self.verb(ticket, leg, now);
-                    let mut relock = false;
+                    let mut relock = None;
                     if let Some((batch, sum)) = &mut building {
                         if alone || batch.alone {
                             break 'lanes;
                         }
-                        relock = self.pair_with_release(ticket, verb, &mut batch.ops);
-                        if !relock && (sum.weight >= BATCH_WEIGHT || sum.operations >= self.full_batch()) {
+                        if let (Verb::Acquire { .. }, Some(last)) = (verb, batch.ops.last_mut()) {
+                            relock = self.relock(ticket, last, copy, primary, now);
+                            last.relock = relock.or(last.relock);
+                        }
+                        if relock.is_none() && (sum.weight >= BATCH_WEIGHT || sum.operations >= self.full_batch()) {
                             break 'lanes;
                         }
                     }
@@ -161,20 +167,23 @@ impl Engine {
         Some((batch, flight))
     }
 
-    /// Marks the release of the same name just before, if this is an acquire that nobody of this client waits ahead of.
-    /// The pair goes before other acquires.
-    fn pair_with_release(&self, ticket: &Ticket, verb: Verb, earlier: &mut [Op]) -> bool {
-        let is_first = |caller| match self.callers[caller].state {
+    /// If `ticket` can take over the record that `release` gives up, when the lease of that record began.
+    ///
+    /// The pair goes before other acquires, so nobody of this client may wait ahead of it.
+    fn relock(&self, ticket: &Ticket, release: &Op, copy: usize, primary: Primary, now: Time) -> Option<Time> {
+        let (claim, released) = (&ticket.claim, &release.claim);
+        if !matches!(release.verb, Verb::Release { .. }) || released.key != claim.key || released.lease != claim.lease {
+            return None;
+        }
+        let is_first = match self.callers[ticket.caller?].state {
             State::Waiting { ahead, .. } => ahead.is_none(),
-            _ => self.first_in_line(&ticket.claim.key).is_none(),
+            _ => self.first_in_line(&claim.key).is_none(),
         };
-        let Some(last) = earlier.last_mut().filter(|last| matches!(last.verb, Verb::Release { .. })) else {
-            return false;
+        let Standing::Held { stamp, .. } = self.tickets[KeyData::from_ffi(release.ticket).into()].legs[copy].standing
+        else {
+            return None;
         };
-        last.relock = matches!(verb, Verb::Acquire { .. })
-            && last.claim.key == ticket.claim.key
-            && ticket.caller.is_some_and(is_first);
-        last.relock
+        (is_first && stamp.primary == primary && now < renewal_time(stamp.sent, claim.lease)).then_some(stamp.sent)
     }
 
     /// Which of a ticket's legs goes to `node`.
@@ -187,13 +196,7 @@ impl Engine {
     }
 
     /// The ticket behind an outbox's entry, unless it has moved on since.
-    fn sendable(
-        &self,
-        id: TicketId,
-        node: usize,
-        lane: Lane,
-        now: Time,
-    ) -> Option<(&Ticket, super::witnesses::Primary)> {
+    fn sendable(&self, id: TicketId, node: usize, lane: Lane, now: Time) -> Option<(&Ticket, Primary)> {
         let (ticket, copy) = (self.tickets.get(id)?, self.copy_on(node));
         let leg = &ticket.legs[copy];
         let current = leg.outbox == Some((node, lane)) && leg.due <= now && leg.in_flight.is_none();
@@ -240,7 +243,11 @@ impl Engine {
             Verb::Release { .. } => leg.contended,
         };
         let size = op.claim.key.len() + op.claim.value.as_ref().map_or(0, |value| value.len());
-        let steps = if self.shape == Shape::Cluster { CLUSTER_WEIGHT } else { 1 };
+        let steps = match op.verb {
+            _ if self.shape == Shape::Cluster => CLUSTER_WEIGHT,
+            Verb::Renew { .. } => RENEWAL_WEIGHT,
+            _ => 1,
+        };
         match (contended, op.borrows_key()) {
             (true, _) => CONTENDED_WEIGHT + size / 256,
             (false, true) => 0,
