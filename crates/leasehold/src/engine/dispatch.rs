@@ -25,7 +25,7 @@ const CLUSTER_WEIGHT: usize = 5;
 const RENEWAL_WEIGHT: usize = 2;
 /// What may be in flight to one node, and so the most that a renewal waits behind. A distant one needs more to be busy.
 const NEARBY_FLIGHT_WEIGHT: usize = 8 * BATCH_WEIGHT;
-const DISTANT_FLIGHT_WEIGHT: usize = 64 * BATCH_WEIGHT;
+const DISTANT_FLIGHT_WEIGHT: usize = 40 * BATCH_WEIGHT;
 
 impl Engine {
     /// Puts each leg that is due in its node's outbox, and returns when the next one is.
@@ -82,11 +82,14 @@ impl Engine {
         next
     }
 
-    /// Renewals always get the larger room, in case the node has not stayed nearby.
+    /// Renewals always get the most room: there are only as many as locks are held, and each has a deadline.
     fn room_at(&self, index: usize) -> usize {
         let node = &self.nodes[index];
-        let renewing = !node.outboxes[Lane::Renewals as usize].is_empty();
-        if node.nearby && !renewing { NEARBY_FLIGHT_WEIGHT } else { DISTANT_FLIGHT_WEIGHT }
+        match node.outboxes[Lane::Renewals as usize].is_empty() {
+            false => RENEWAL_WEIGHT * DISTANT_FLIGHT_WEIGHT,
+            true if node.nearby => NEARBY_FLIGHT_WEIGHT,
+            true => DISTANT_FLIGHT_WEIGHT,
+        }
     }
 
     /// A caller's cycle is two operations. With two batches about, client and Redis work at the same time.

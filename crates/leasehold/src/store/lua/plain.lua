@@ -4,6 +4,8 @@
 -- The functions here take a range of keys in one slot. A key's operation is its position plus `shift`.
 
 local shift, leftovers = 0, {}
+-- Raised last. Redis has no rollback, so an error must not keep tokens out of the marker, or grants from their waiters.
+local failure
 
 local argument, argument_ends, next_argument_at = nil, 0, ids_at
 
@@ -60,6 +62,7 @@ local function acquire_plainly(first, last, run)
       -- Its release left the record in place. A new expiry would cost a third of the whole cycle.
       local replaced = try('SET', keys[k], value, 'XX', 'KEEPTTL')
       granted = replaced and replaced.ok
+      failure = failure or not granted and replaced
     elseif granted then
       -- With GET, a success answers with nothing, which is cheapest. A key of another type answers with an error.
       granted = not try('SET', keys[k], value, 'NX', 'GET', 'PXAT', expires)
