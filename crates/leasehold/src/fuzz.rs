@@ -131,7 +131,7 @@ fn batch() -> Batch {
         ticket: 1,
         claim: Claim::new(&settings(Shape::Cluster), name, Mode::Exclusive).unwrap().into(),
         verb,
-        relock: None,
+        relock: false,
     };
     let (acquire, renew) = (Verb::Acquire { wait: true, span: 64 }, Verb::Renew { token: 1, span: 1, epoch: 17 });
     let ops = [("{a}1", renew), ("{a}2", acquire), ("{b}", acquire)].map(op).to_vec();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::ticket::{Holding, Stage, Stamp, Standing, TicketId, Tokens, renewal_time};
-use super::{Engine, Rule, less_drift};
+use super::{Engine, less_drift};
 use crate::store::{Answer, Op, Outcome, Verb};
 use crate::time::Time;
 use crate::{Error, Loss, Mode, telemetry};
@@ -49,12 +49,8 @@ impl Engine {
     }
 
     fn on_seeking_answer(&mut self, asked: Asked<'_>, answer: &Answer, now: Time) {
-        let Asked { id, copy, node, op: Op { claim, verb, relock, .. }, mut stamp, evicting } = asked;
-        let round_trip = now.since(stamp.sent);
-        if let (&Some(began), Outcome::Granted { .. }, true) = (relock, &answer.outcome, Rule::KeptExpiry.applies()) {
-            stamp.sent = began;
-        }
-        let renewal = renewal_time(stamp.sent, claim.lease);
+        let Asked { id, copy, node, op: Op { claim, verb, .. }, stamp, evicting } = asked;
+        let (renewal, round_trip) = (renewal_time(stamp.sent, claim.lease), now.since(stamp.sent));
         let granted = |first, span, committed| Standing::Granted {
             stamp,
             arrived: now,

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use slotmap::{Key, KeyData};
+use slotmap::Key;
 
 use super::callers::State;
 use super::line::MOST_GRANTS_IN_A_TURN;
 use super::nodes::Flight;
-use super::ticket::{Holding, Lane, Leg, Stage, Stamp, Standing, Ticket, TicketId, renewal_time};
-use super::witnesses::Primary;
+use super::ticket::{Holding, Lane, Leg, Stage, Stamp, Standing, Ticket, TicketId};
 use super::{Action, Engine, Rule};
 use crate::Mode;
 use crate::settings::Shape;
@@ -115,16 +114,13 @@ impl Engine {
                     let leg = &ticket.legs[copy];
                     let alone = leg.alone || leg.visit.is_some();
                     let verb = self.verb(ticket, leg, now);
-                    let mut relock = None;
+                    let mut relock = false;
                     if let Some((batch, sum)) = &mut building {
                         if alone || batch.alone {
                             break 'lanes;
                         }
-                        if let (Verb::Acquire { .. }, Some(last)) = (verb, batch.ops.last_mut()) {
-                            relock = self.relock(ticket, last, copy, primary, now);
-                            last.relock = relock.or(last.relock);
-                        }
-                        if relock.is_none() && (sum.weight >= BATCH_WEIGHT || sum.operations >= self.full_batch()) {
+                        relock = self.pair_with_release(ticket, verb, &mut batch.ops);
+                        if !relock && (sum.weight >= BATCH_WEIGHT || sum.operations >= self.full_batch()) {
                             break 'lanes;
                         }
                     }
@@ -170,23 +166,20 @@ impl Engine {
         Some((batch, flight))
     }
 
-    /// If `ticket` can take over the record that `release` gives up, when the lease of that record began.
-    ///
-    /// The pair goes before other acquires, so nobody of this client may wait ahead of it.
-    fn relock(&self, ticket: &Ticket, release: &Op, copy: usize, primary: Primary, now: Time) -> Option<Time> {
-        let (claim, released) = (&ticket.claim, &release.claim);
-        if !matches!(release.verb, Verb::Release { .. }) || released.key != claim.key || released.lease != claim.lease {
-            return None;
-        }
-        let is_first = match self.callers[ticket.caller?].state {
+    /// Marks the release of the same name just before, if this is an acquire that nobody of this client waits ahead of.
+    /// The pair goes before other acquires.
+    fn pair_with_release(&self, ticket: &Ticket, verb: Verb, earlier: &mut [Op]) -> bool {
+        let is_first = |caller| match self.callers[caller].state {
             State::Waiting { ahead, .. } => ahead.is_none(),
-            _ => self.first_in_line(&claim.key).is_none(),
+            _ => self.first_in_line(&ticket.claim.key).is_none(),
         };
-        let Standing::Held { stamp, .. } = self.tickets[KeyData::from_ffi(release.ticket).into()].legs[copy].standing
-        else {
-            return None;
+        let Some(last) = earlier.last_mut().filter(|last| matches!(last.verb, Verb::Release { .. })) else {
+            return false;
         };
-        (is_first && stamp.primary == primary && now < renewal_time(stamp.sent, claim.lease)).then_some(stamp.sent)
+        last.relock = matches!(verb, Verb::Acquire { .. })
+            && last.claim.key == ticket.claim.key
+            && ticket.caller.is_some_and(is_first);
+        last.relock
     }
 
     /// Which of a ticket's legs goes to `node`.
@@ -199,7 +192,13 @@ impl Engine {
     }
 
     /// The ticket behind an outbox's entry, unless it has moved on since.
-    fn sendable(&self, id: TicketId, node: usize, lane: Lane, now: Time) -> Option<(&Ticket, Primary)> {
+    fn sendable(
+        &self,
+        id: TicketId,
+        node: usize,
+        lane: Lane,
+        now: Time,
+    ) -> Option<(&Ticket, super::witnesses::Primary)> {
         let (ticket, copy) = (self.tickets.get(id)?, self.copy_on(node));
         let leg = &ticket.legs[copy];
         let current = leg.outbox == Some((node, lane)) && leg.due <= now && leg.in_flight.is_none();

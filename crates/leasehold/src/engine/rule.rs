@@ -6,8 +6,6 @@ pub(crate) enum Rule {
     Drift,
     /// Trust counts from when a request was sent, not from when it was confirmed.
     SendTime,
-    /// A relock's trust counts from where that of the hold before it did.
-    KeptExpiry,
     /// A confirmation that comes after trust has ended revives nothing.
     FinalLoss,
     /// A hand-off counts only if it names the request that last found the ticket queued.

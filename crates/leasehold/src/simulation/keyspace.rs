@@ -93,11 +93,6 @@ impl Keyspace {
         let (value, time, since, reply) = match *arguments {
             [_, "NX", "GET", ..] if self.0.contains_key(key) => return Ok(self.text(key)),
             [value, "NX", "GET", "PXAT", time] => (value, integer(time)?, 0, Value::Nil),
-            [value, "XX", "KEEPTTL"] => {
-                let Some(entry) = self.0.get_mut(key) else { return Ok(Value::Nil) };
-                entry.data = Data::Text(value.to_owned());
-                return Ok(Value::Okay);
-            }
             [value, "PXAT", time] => (value, integer(time)?, 0, Value::Okay),
             [value, "PX", time] => (value, integer(time)?, now_ms, Value::Okay),
             _ => panic!("SET {arguments:?} is not modelled"),

@@ -70,10 +70,6 @@ rules! {
         Engine(Rule::Drift) => Overlap;
     trust_counts_from_the_send: grant_arrives_slowly, on(Single),
         Engine(Rule::SendTime) => Overlap;
-    a_relock_counts_from_the_hold_before: holder_relocks_and_is_cut_off, on(Single),
-        Engine(Rule::KeptExpiry) => Overlap;
-    a_relock_replaces_only_its_own_record: relock_arrives_after_the_next_grant, on(Single),
-        Lua("queued[k] = true --", "--") => Overlap;
     loss_is_final: renewal_is_confirmed_too_late, on(Single),
         Engine(Rule::FinalLoss) => FalseTrust;
     a_hand_off_names_its_request: hand_off_arrives_after_queueing_again, on(Single),

@@ -90,32 +90,6 @@ pub fn grant_arrives_slowly(world: &mut World) {
     world.expect_grant(rival, GRACE, Breach::Stall);
 }
 
-/// Client 0 lets go and asks again, so that both share a batch.
-fn relock(world: &mut World, holder: usize) -> usize {
-    world.cue(holder, Some(Duration::ZERO), Cue::LetGo);
-    world.wait(0)
-}
-
-pub fn holder_relocks_and_is_cut_off(world: &mut World) {
-    let first = world.hold(0);
-    world.run_for(GRACE / 10);
-    let second = relock(world, first);
-    world.expect_grant(second, MOMENT, Breach::Stall);
-    world.isolate(0, FOR_GOOD);
-    let rival = world.wait(1);
-    world.expect_grant(rival, GRACE, Breach::Stall);
-}
-
-pub fn relock_arrives_after_the_next_grant(world: &mut World) {
-    let first = world.hold(0);
-    world.isolate(0, FOR_GOOD);
-    relock(world, first);
-    world.run_for(GRACE);
-    world.hold(1);
-    world.isolate(0, Duration::ZERO);
-    world.run_for(GRACE / 2);
-}
-
 /// Redis keeps the record, but the holder hears of that only after its trust has ended.
 pub fn renewal_is_confirmed_too_late(world: &mut World) {
     world.hold(0);

@@ -9,7 +9,6 @@ use redis::Cmd;
 use super::{Claim, Site, Store, millis};
 use crate::Mode;
 use crate::settings::Shape;
-use crate::time::Time;
 
 /// `span` is the number of tokens that a hold reserves for its passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,9 +32,8 @@ pub(crate) struct Op {
     pub serial: u64,
     pub claim: Arc<Claim>,
     pub verb: Verb,
-    /// It is one of a release and an acquire of the same name, which share a key. The new record may keep the old one's
-    /// expiry, so its lease counts from this time, as the old one's did.
-    pub relock: Option<Time>,
+    /// It is one of a release and an acquire of the same name, for which the key is sent and looked up once.
+    pub relock: bool,
 }
 
 /// The operations for one node, in the order of their [`Op::rank`].
@@ -83,7 +81,7 @@ struct Terms<'a> {
 impl Op {
     /// Its place in a batch.
     pub fn rank(&self) -> u8 {
-        match (self.verb, self.relock.is_some()) {
+        match (self.verb, self.relock) {
             (Verb::Renew { .. }, _) => 0,
             (Verb::Commit { .. }, _) => 1,
             (Verb::Release { .. }, false) => 2,
@@ -94,7 +92,7 @@ impl Op {
     }
 
     pub fn borrows_key(&self) -> bool {
-        self.relock.is_some() && matches!(self.verb, Verb::Acquire { .. })
+        self.relock && matches!(self.verb, Verb::Acquire { .. })
     }
 
     fn token(&self) -> Option<u64> {
@@ -141,8 +139,7 @@ impl Store {
         }
         // Cluster has a marker for each slot, too many to remember every client in.
         self.write_header(&mut command, &batch.site, batch.request, !cluster || batch.repeats, batch.visiting);
-        let before_acquires = batch.ops.partition_point(|op| !matches!(op.verb, Verb::Acquire { .. }));
-        command.arg(key_count).arg(batch.ops.len() - key_count).arg(before_acquires).arg(runs().count());
+        command.arg(key_count).arg(batch.ops.len() - key_count).arg(runs().count());
         if cluster {
             write_keys(&mut command);
         }

@@ -118,7 +118,7 @@ end
 local function enter(space, number, only_looking)
   local key = space .. 'epoch:' .. prefix
   local readable, marker = pcall(read_marker, key, client)
-  -- Beside a live marker the slot may be migrating too, but then only keys that are still here can be used.
+  -- Beside a live marker the slot may be migrating too, but then no key can be created in it.
   if not (readable and marker.alive) and is_misplaced(space) then
     return 'moved'
   end

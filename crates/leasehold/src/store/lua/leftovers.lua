@@ -20,6 +20,8 @@ local function run_in_full(left)
   return OPERATIONS[left.run.verb](lock, id, left.run, token)
 end
 
+-- Redis has no rollback, so an error must not keep tokens out of the marker, or grants from their waiters.
+local failure
 for at, left in ipairs(leftovers) do
   slot = left.slot
   local ran, outcome, one, other = pcall(run_in_full, left)

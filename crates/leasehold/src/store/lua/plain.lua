@@ -4,8 +4,6 @@
 -- The functions here take a range of keys in one slot. A key's operation is its position plus `shift`.
 
 local shift, leftovers = 0, {}
--- Raised last. Redis has no rollback, so an error must not keep tokens out of the marker, or grants from their waiters.
-local failure
 
 local argument, argument_ends, next_argument_at = nil, 0, ids_at
 
@@ -57,17 +55,8 @@ local function acquire_plainly(first, last, run)
       id_ends = seek_id(k)
       value = argument .. (quorum and ' o ' or ' h ') .. run.mode .. ' ' .. slot.epoch .. record_tail .. run.who
     end
-    local granted = open and not queued[k]
-    if granted and k <= last_released then
-      -- Its release left the record in place. A new expiry would cost a third of the whole cycle.
-      local replaced = try('SET', keys[k], value, 'XX', 'KEEPTTL')
-      granted = replaced and replaced.ok
-      failure = failure or not granted and replaced
-    elseif granted then
-      -- With GET, a success answers with nothing, which is cheapest. A key of another type answers with an error.
-      granted = not try('SET', keys[k], value, 'NX', 'GET', 'PXAT', expires)
-    end
-    if not granted then
+    -- With GET, a success answers with nothing, which is cheapest. A key of another type answers with an error.
+    if not open or queued[k] or try('SET', keys[k], value, 'NX', 'GET', 'PXAT', expires) then
       defer(k, run)
     end
   end
@@ -111,8 +100,8 @@ end
 
 local function release_plainly(first, last, run)
   find_queues(first, last)
-  local own, last_deleted = {}, slot.closed_ms == 0 and last_released - relocks or last
-  local values = (run.ms > 0 or first == last and queued[first]) and {} or try('MGET', unpack(keys, first, last))
+  local own, own_count = { unpack(keys, first, last) }, 0
+  local values = (run.ms > 0 or first == last and queued[first]) and {} or try('MGET', unpack(own))
   local id_ends, own_value = 0, nil
   for k = first, last do
     if k > id_ends then
@@ -122,15 +111,15 @@ local function release_plainly(first, last, run)
     if value ~= own_value and value and sub(value, 1, ID_LENGTH) == sub(argument, 1, ID_LENGTH) then
       own_value = value
     end
-    if value ~= own_value or queued[k] then
-      queued[k] = true -- so that a relock does not replace what is there
+    if value == own_value and not queued[k] then
+      own_count = own_count + 1
+      own[own_count] = keys[k]
+    else
       defer(k, run)
-    elseif k <= last_deleted then
-      own[#own + 1] = keys[k]
     end
   end
-  if #own > 0 then
-    call('DEL', unpack(own))
+  if own_count > 0 then
+    call('DEL', unpack(own, 1, own_count))
   end
 end
 
