@@ -78,7 +78,7 @@ pub const UNLOCK: Contender = ours("leasehold-unlock", "leasehold, awaited unloc
 pub const BLOCKING: Contender = ours("leasehold-blocking", "leasehold, blocking");
 pub const BLOCKING_UNLOCK: Contender = ours("leasehold-blocking-unlock", "leasehold, blocking, awaited unlock");
 pub const CLIENT_PER_TASK: Contender = ours("leasehold-clients", "leasehold, a client per task");
-pub const UNWITNESSED: Contender = ours("leasehold-primary", "leasehold at the same primary, by a plain address");
+pub const UNWITNESSED: Contender = ours("leasehold-primary", "leasehold, primary addressed directly");
 pub const COMMAND: Contender = ours("leasehold-run", "leasehold run");
 
 pub const REDISSON: Contender = peer(Language::Java, "redisson", "Redisson RLock", REPLICATED);
