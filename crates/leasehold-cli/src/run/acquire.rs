@@ -1,15 +1,14 @@
 //! Waiting for the lock. "Busy" means that somebody holds it, and never a grace period or an outage.
 
-use std::{
-    convert::Infallible,
-    io::{self, IsTerminal},
-    time::Duration,
-};
+use std::time::Duration;
 
-use leasehold::{Client, Error, Guard, Status};
+use leasehold::{Client, Error, Guard};
 use tokio::time::{Instant, sleep};
 
-use super::nesting;
+use super::{
+    nesting,
+    progress::{show_progress, someone_is_reading},
+};
 use crate::{
     args::Run,
     exit::{Exit, Failure},
@@ -70,46 +69,4 @@ async fn busy(client: &Client, options: &Run) -> Failure {
     let holders = client.status(name).await;
     let holders = holders.map_or_else(|error| error.to_string(), |lock| text::occupancy(&lock));
     Failure::new(exit, format!("\"{name}\" is busy: {holders}"))
-}
-
-fn someone_is_reading() -> bool {
-    io::stderr().is_terminal() || tracing::enabled!(tracing::Level::INFO)
-}
-
-/// Prints a line whenever the holders or our place in the queue have changed.
-async fn show_progress(client: &Client, name: &str) -> Infallible {
-    if !someone_is_reading() {
-        return std::future::pending().await;
-    }
-    // A wait that is over in a blink needs no comment.
-    sleep(Duration::from_millis(200)).await;
-    let mut shown = None;
-    loop {
-        // The wait itself reports the errors that matter.
-        if let Ok(status) = client.status(name).await {
-            let place = place_in_queue(&status);
-            let tokens = Vec::from_iter(status.holders.iter().map(|holder| holder.token.get()));
-            let state = Some((tokens, place, status.grace_left.is_some()));
-            if state != shown {
-                shown = state;
-                let mut line = format!("waiting for \"{name}\", {}", text::occupancy(&status));
-                if let Some(place) = place {
-                    line += &format!("; place {place} of {} in the queue", status.waiters.len());
-                }
-                if let Some(left) = status.grace_left {
-                    line += &format!("; {}", text::grace(left));
-                }
-                say(line);
-            }
-        }
-        sleep(Duration::from_secs(1)).await;
-    }
-}
-
-fn place_in_queue(status: &Status) -> Option<usize> {
-    let system = rustix::system::uname();
-    let host = system.nodename().to_string_lossy();
-    let mut waiters = status.waiters.iter();
-    let index = waiters.position(|waiter| waiter.pid == std::process::id() && waiter.host == host);
-    index.map(|index| index + 1)
 }

@@ -14,6 +14,7 @@ mod keeper;
 mod launch;
 mod nesting;
 mod platform;
+mod progress;
 mod schedule;
 mod signals;
 mod terminal;
