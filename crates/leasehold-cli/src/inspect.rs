@@ -57,7 +57,7 @@ pub async fn watch(global: &Global, name: &str, format: Format) -> Result<Exit, 
         } else {
             let grace = status.grace_left.map(text::grace);
             let grace = grace.map_or_else(String::new, |grace| format!("; {grace}"));
-            text::escape(&format!("{time}  {}{grace}", text::occupancy(&status))) + "\n"
+            text::escape(&format!("{time}  {}{grace}", text::occupancy(&status, status.holders.len()))) + "\n"
         })?;
     }
 }
@@ -66,7 +66,7 @@ pub async fn watch(global: &Global, name: &str, format: Format) -> Result<Exit, 
 fn holders(statuses: &[Status]) -> String {
     let mut table = Table::new(["NAME", "STATE", "TOKEN", "HOST", "PID", "AGE", "LEFT", "WAITERS", "LABEL"]);
     for status in statuses {
-        let (name, waiters) = (&status.name, status.waiters.len().to_string());
+        let (name, waiters) = (&status.name, status.waiter_count.to_string());
         for holder in &status.holders {
             let revoked = if holder.revoked { ", revoked" } else { "" };
             table.push([

@@ -13,6 +13,7 @@ pub fn status(status: &Status) -> Value {
         "name": status.name,
         "holders": Value::from_iter(status.holders.iter().map(holder)),
         "waiters": Value::from_iter(status.waiters.iter().map(waiter)),
+        "waiter_count": status.waiter_count,
         "foreign": foreign.map(|foreign| json!({ "time_left_ms": foreign.time_left.map(ms) })),
         "grace_left_ms": status.grace_left.map(ms),
     })

@@ -59,17 +59,18 @@ pub fn holder(holder: &Holder) -> String {
 }
 
 /// Completes "the lock is ...", in one line however many share it.
-pub fn occupancy(status: &Status) -> String {
+pub fn occupancy(status: &Status, holder_count: usize) -> String {
     const NAMED: usize = 3;
     if status.foreign.is_some() {
         return "held by a foreign client".into();
     }
-    if status.holders.is_empty() {
+    if holder_count == 0 {
         return "free".into();
     }
     let mut named: Vec<_> = status.holders.iter().take(NAMED).map(holder).collect();
-    if status.holders.len() > NAMED {
-        named.push(format!("{} more", status.holders.len() - NAMED));
+    if holder_count > named.len() {
+        let others = if named.is_empty() { "holders" } else { "more" };
+        named.push(format!("{} {others}", holder_count - named.len()));
     }
     format!("held by {}", named.join(" and "))
 }

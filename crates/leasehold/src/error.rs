@@ -104,6 +104,13 @@ pub enum Error {
         seen: Token,
     },
 
+    /// Fenced writes were sent, and no answer came. They may have been applied, or may yet be.
+    #[error("{message}")]
+    OutcomeUnknown {
+        /// Which server, and what happened.
+        message: String,
+    },
+
     /// The client has too many guards and pending calls.
     #[error("this client already has {limit} guards and pending calls; bound the number of tasks that take locks")]
     Overloaded {
@@ -127,6 +134,11 @@ impl Error {
 
     pub(crate) fn unfit(message: impl Into<String>) -> Self {
         Self::Unfit { message: message.into() }
+    }
+
+    pub(crate) fn outcome_unknown(cause: &Self) -> Self {
+        let message = format!("{cause}, so the writes may or may not have been applied; read the data to find out");
+        Self::OutcomeUnknown { message }
     }
 
     pub(crate) fn odd_reply() -> Self {

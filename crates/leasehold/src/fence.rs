@@ -5,6 +5,7 @@ use redis::{Arg, FromRedisValue, Pipeline, Value};
 use crate::driver::Retry;
 use crate::settings::Shape;
 use crate::store::{FENCE_SCRIPT, RESERVED_PREFIX, slot_in};
+use crate::topology::Load;
 use crate::{Client, Error, Token};
 
 /// Lua's limit on the arguments of one call.
@@ -66,6 +67,6 @@ impl Client {
             }
             _ => Err(Error::odd_reply()),
         };
-        self.shared().call((0, slot), Retry::OnlyIfRefused, |_| command.clone(), read).await
+        self.shared().call((0, slot), (Load::Bulk, Retry::OnlyIfRefused), |_| command.clone(), read).await
     }
 }

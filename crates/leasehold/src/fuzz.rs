@@ -140,8 +140,11 @@ fn batch() -> Batch {
 
 fn inspection() -> Value {
     let entries = || Array(vec![bulk(&format!("1767225615000 0 1 {RECORD}")); 2]);
-    let sight = Array(vec![Int(100), Int(15_000), Int(0), Int(1), Int(-1), entries(), entries()]);
-    Array(vec![Int(1_767_225_600_000), sight.clone(), bulk("moved"), sight.clone(), sight])
+    let sight = |extra: [Value; 3]| {
+        Array(vec![Int(100), Int(15_000), Int(0), Int(1), Int(-1), entries(), entries(), Int(1), Array(extra.into())])
+    };
+    let (counted, page) = (sight([Int(9), Int(9), Int(1)]), sight([bulk(&RECORD[..36]), bulk("1 lh1"), Int(0)]));
+    Array(vec![Int(1_767_225_600_000), counted.clone(), bulk("moved"), page, counted])
 }
 
 fn sentinel_answers() -> Value {

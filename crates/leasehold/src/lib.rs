@@ -59,7 +59,7 @@ pub use builder::Builder;
 pub use client::Client;
 pub use error::{Error, Loss};
 pub use guard::Guard;
-pub use operator::{Finding, Foreign, Holder, Severity, Status, Waiter, Watch};
+pub use operator::{Finding, Foreign, Glance, Holder, Severity, Status, Waiter, Watch};
 pub use primitives::{Election, Leader, Leadership, MultiGuard, MultiLock, Mutex, Observer, RwLock, Semaphore};
 /// The `redis` crate, in which [`Client::fenced`] takes its writes.
 pub use redis;

@@ -66,7 +66,8 @@ async fn busy(client: &Client, options: &Run) -> Failure {
     if !someone_is_reading() {
         return Failure::quiet(exit);
     }
-    let holders = client.status(name).await;
-    let holders = holders.map_or_else(|error| error.to_string(), |lock| text::occupancy(&lock));
+    let holders = client.glance(name).await;
+    let holders =
+        holders.map_or_else(|error| error.to_string(), |lock| text::occupancy(&lock.status, lock.holder_count));
     Failure::new(exit, format!("\"{name}\" is busy: {holders}"))
 }

@@ -6,10 +6,15 @@ use std::{
     time::Duration,
 };
 
-use leasehold::{Client, Status};
+use leasehold::{Client, Glance};
 use tokio::time::sleep;
 
 use crate::{output::say, text};
+
+/// Those far back in a long queue ask less often, as all of them may be asking.
+const PAUSE_PER_PLACE: Duration = Duration::from_millis(20);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub fn someone_is_reading() -> bool {
     io::stderr().is_terminal() || tracing::enabled!(tracing::Level::INFO)
@@ -24,31 +29,26 @@ pub async fn show_progress(client: &Client, name: &str) -> Infallible {
     sleep(Duration::from_millis(200)).await;
     let mut shown = None;
     loop {
+        let mut pause = SHORTEST_PAUSE;
         // The wait itself reports the errors that matter.
-        if let Ok(status) = client.status(name).await {
-            let place = place_in_queue(&status);
-            let tokens = Vec::from_iter(status.holders.iter().map(|holder| holder.token.get()));
-            let state = Some((tokens, place, status.grace_left.is_some()));
+        if let Ok(Glance { status, holder_count, place, .. }) = client.glance(name).await {
+            // Which few of many holders are listed changes with their renewals.
+            let all_listed = status.holders.len() == holder_count;
+            let tokens = all_listed.then(|| Vec::from_iter(status.holders.iter().map(|holder| holder.token)));
+            let state = Some((tokens, holder_count, place, status.grace_left.is_some()));
             if state != shown {
                 shown = state;
-                let mut line = format!("waiting for \"{name}\", {}", text::occupancy(&status));
+                let mut line = format!("waiting for \"{name}\", {}", text::occupancy(&status, holder_count));
                 if let Some(place) = place {
-                    line += &format!("; place {place} of {} in the queue", status.waiters.len());
+                    line += &format!("; place {place} of {} in the queue", status.waiter_count);
                 }
                 if let Some(left) = status.grace_left {
                     line += &format!("; {}", text::grace(left));
                 }
                 say(line);
             }
+            pause = PAUSE_PER_PLACE.mul_f64(place.unwrap_or(0) as f64).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         }
-        sleep(Duration::from_secs(1)).await;
+        sleep(pause).await;
     }
-}
-
-fn place_in_queue(status: &Status) -> Option<usize> {
-    let system = rustix::system::uname();
-    let host = system.nodename().to_string_lossy();
-    let mut waiters = status.waiters.iter();
-    let index = waiters.position(|waiter| waiter.pid == std::process::id() && waiter.host == host);
-    index.map(|index| index + 1)
 }

@@ -7,7 +7,7 @@ use redis::{FromRedisValue, Pipeline};
 use tokio::runtime::{self, Handle};
 
 use super::{Leadership, MultiLock, Mutex, RwLock, Semaphore};
-use crate::{Builder, Error, Finding, Holder, Leader, Status, Token};
+use crate::{Builder, Error, Finding, Glance, Holder, Leader, Status, Token};
 
 /// Like [`Client`](crate::Client), with a thread of its own. Clones share it.
 ///
@@ -93,6 +93,12 @@ impl Client {
     pub fn status(&self, name: impl AsRef<str>) -> Result<Status, Error> {
         let name = name.as_ref().to_owned();
         self.call(async move |client| client.status(name).await)
+    }
+
+    /// Like [`Client::glance`](crate::Client::glance).
+    pub fn glance(&self, name: impl AsRef<str>) -> Result<Glance, Error> {
+        let name = name.as_ref().to_owned();
+        self.call(async move |client| client.glance(name).await)
     }
 
     /// Like [`Client::list`](crate::Client::list).

@@ -13,7 +13,7 @@ use crate::Error;
 use crate::engine::{Engine, PATIENCE};
 use crate::store::{Claim, Inspection, Look, Sight, Site};
 use crate::time::Time;
-use crate::topology::{Link, Refusal};
+use crate::topology::{Cause, Failure, Link, Load, Refusal};
 
 /// How long a quorum's other nodes are waited for once a majority has answered.
 const STRAGGLERS: Duration = Duration::from_millis(100);
@@ -63,38 +63,57 @@ impl Shared {
     pub async fn call<T>(
         &self,
         (copy, slot): (usize, u16),
-        retry: Retry,
+        (load, retry): (Load, Retry),
         command: impl Fn(&Site) -> Cmd,
         read: impl Fn(Value) -> Result<Option<T>, Error>,
     ) -> Result<T, Error> {
-        let deadline = Instant::now() + PATIENCE;
+        let mut deadline = None;
         loop {
-            let (node, link, site) = self.reach(copy, slot).await?;
-            let refusal = match timeout(PATIENCE, link.call(|| command(&site))).await {
-                Ok(Ok(value)) => match read(value)? {
-                    Some(answer) => return Ok(answer),
-                    None => Refusal::Misplaced,
+            let (node, link, _) = self.reach(copy, slot).await?;
+            let reply = match link.place(load, &self.connector, PATIENCE).await {
+                // The wait may have been long, and a script relies on what the witnesses have said just now.
+                Ok(place) => match self.reach(copy, slot).await? {
+                    (_, current, site) if current.is(&link) => place.call(command(&site), PATIENCE).await,
+                    _ => Err(Failure::Unsent(Cause::Broken)),
                 },
-                Ok(Err(refusal)) => refusal,
-                Err(_) => {
-                    self.with_engine(|engine, now| engine.on_link_down(node, None, now));
-                    Refusal::Broken(Error::unreachable(format!("{} did not answer in time", link.endpoint)))
-                }
+                Err(failure) => Err(failure),
             };
-            match refusal {
-                Refusal::Broken(error) if retry == Retry::OnlyIfRefused => {
-                    return Err(Error::unreachable(format!("{error}; the write may or may not have been applied")));
+            let failure = match reply.map(&read) {
+                Ok(Ok(Some(answer))) => return Ok(answer),
+                Ok(Ok(None)) => Failure::Refused(Refusal::Misplaced),
+                Ok(Err(error)) => return Err(error),
+                Err(failure) => failure,
+            };
+            self.report(node, &link, load, &failure);
+            let error = match failure {
+                Failure::Refused(Refusal::Request(error) | Refusal::Node(error)) => return Err(error),
+                Failure::Refused(refusal) => refusal.into_error(),
+                Failure::Unanswered { cause, .. } if retry == Retry::OnlyIfRefused => {
+                    return Err(Error::outcome_unknown(&cause.at(&link.endpoint)));
                 }
-                Refusal::Request(error) => return Err(error),
-                Refusal::Node(error) => {
-                    self.with_engine(|engine, now| engine.on_link_down(node, Some(error.clone()), now));
-                    return Err(error);
-                }
-                refusal if Instant::now() >= deadline => return Err(refusal.into_error()),
-                _ => self.with_engine(|engine, _| engine.want_round()),
+                Failure::Unanswered { cause, .. } | Failure::Unsent(cause) => match cause {
+                    Cause::Silent => return Err(cause.at(&link.endpoint)),
+                    Cause::Broken => cause.at(&link.endpoint),
+                },
+            };
+            if Instant::now() >= *deadline.get_or_insert(Instant::now() + PATIENCE) {
+                return Err(error);
             }
             sleep(RETRY_PAUSE).await;
         }
+    }
+
+    /// Tells the engine what a call has found out. The locks' connection is not dropped for a fault of the other one.
+    fn report(&self, node: usize, link: &Link, load: Load, failure: &Failure) {
+        let in_use = self.link(node).is_some_and(|current| current.is(link));
+        self.with_engine(|engine, now| match failure {
+            Failure::Refused(Refusal::Request(_)) => {}
+            Failure::Refused(Refusal::Node(error)) if in_use => engine.on_link_down(node, Some(error.clone()), now),
+            Failure::Unanswered { first: true, .. } if in_use && load == Load::Light => {
+                engine.on_link_down(node, None, now);
+            }
+            _ => engine.want_round(),
+        });
     }
 
     /// Runs `call` for each copy of a lock. Returns the answers of a majority or more, and the others' errors.
@@ -116,14 +135,16 @@ impl Shared {
         }
     }
 
-    /// What one copy shows of each claim. Of several, those that are not in the first one's shard give `None`.
+    /// What one copy shows of each claim. Of several, those in another shard or beyond one call's work give `None`.
     pub async fn look(&self, copy: usize, look: Look<'_>, claims: &[&Claim]) -> Result<Vec<Option<Sight>>, Error> {
         let read = |value| match Inspection::decode(&value) {
             Some(Inspection(sights)) if sights.len() == claims.len() => Ok((sights != [None]).then_some(sights)),
             _ => Err(Error::odd_reply()),
         };
         let slot = claims.first().map_or(0, |claim| claim.slot);
-        self.call((copy, slot), Retry::Freely, |site| self.store.encode_look(site, look, claims), read).await
+        let paged = claims.len() > 1 || matches!(look, Look::Ids { .. } | Look::Entries { .. });
+        let load = if paged { Load::Bulk } else { Load::Light };
+        self.call((copy, slot), (load, Retry::Freely), |site| self.store.encode_look(site, look, claims), read).await
     }
 
     /// What a majority or more of the copies show of one name.

@@ -42,6 +42,11 @@ impl Engine {
         self.lines.get(key).map(|line| line.first)
     }
 
+    /// The serial number under which the first of a line waits in Redis.
+    pub fn serial_in_queue(&self, key: &str) -> Option<u64> {
+        Some(self.tickets.get(self.callers[self.first_in_line(key)?].ticket?)?.serial)
+    }
+
     /// The waiter that counts on the ticket of `id`.
     pub(super) fn follower(&self, id: CallerId) -> Option<CallerId> {
         match self.callers[id].state {

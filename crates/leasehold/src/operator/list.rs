@@ -2,15 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::driver::Retry;
-use crate::store::{Claim, Look, Sight};
+use crate::store::{Claim, Depth, Look, Sight};
+use crate::topology::Load;
 use crate::{Client, Error, Mode, Status};
 
-const KEYS_PER_SCAN: usize = 500;
-const NAMES_PER_PAGE: usize = 32;
-const PAGES_IN_FLIGHT: usize = 4;
+const KEYS_PER_SCAN: usize = 250;
+const NAMES_PER_PAGE: usize = 16;
+const PAGES_IN_FLIGHT: usize = 8;
 
 impl Client {
     /// The status of each held name that matches `glob`, sorted by name. `*` matches all.
@@ -46,7 +48,7 @@ impl Client {
                 |_: &_| redis::cmd("SCAN").arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(KEYS_PER_SCAN).take();
             let read = |value| redis::from_redis_value(value).map(Some).map_err(|_| Error::odd_reply());
             let (next, found): (u64, Vec<Vec<u8>>) =
-                self.shared().call((copy, slot), Retry::Freely, scan, read).await?;
+                self.shared().call((copy, slot), (Load::Bulk, Retry::Freely), scan, read).await?;
             keys.extend(found);
             if next == 0 {
                 return Ok(keys);
@@ -57,16 +59,15 @@ impl Client {
 
     async fn read_page(&self, page: &[Claim]) -> Result<Vec<Status>, Error> {
         let (shared, claims) = (self.shared(), page.iter().collect::<Vec<_>>());
-        let (mut copies, _) = shared.on_copies(|copy| shared.look(copy, Look::Read, &claims)).await?;
-        let mut statuses = Vec::with_capacity(page.len());
-        for (index, claim) in page.iter().enumerate() {
-            let sights: Option<Vec<Sight>> = copies.iter_mut().map(|sights| sights[index].take()).collect();
-            let (status, _) = match sights {
-                Some(sights) => Status::merge(shared.settings.shape, claim.name(), &sights),
-                None => self.look(Look::Read, claim).await?, // its slot has moved
+        let (copies, _) = shared.on_copies(|copy| shared.look(copy, Look::Read(Depth::All), &claims)).await?;
+        let status = async |index: usize| {
+            let whole = |sights: &Vec<Option<Sight>>| sights[index].clone().filter(|sight| sight.unread == 0);
+            let (status, _) = match copies.iter().map(whole).collect::<Option<Vec<Sight>>>() {
+                Some(sights) => Status::merge(shared.settings.shape, page[index].name(), &sights),
+                None => self.read(Depth::All, &page[index]).await?, // it did not fit, or its slot has moved
             };
-            statuses.push(status);
-        }
-        Ok(statuses)
+            Ok(status)
+        };
+        try_join_all((0..page.len()).map(status)).await
     }
 }

@@ -2,11 +2,12 @@
 
 mod diagnose;
 mod list;
+mod pages;
 mod revoke;
 mod status;
 mod watch;
 
 pub use diagnose::{Finding, Severity};
 pub(crate) use status::grace_left;
-pub use status::{Foreign, Holder, Status, Waiter};
+pub use status::{Foreign, Glance, Holder, Status, Waiter};
 pub use watch::Watch;

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use crate::store::{Claim, Look};
-use crate::{Client, Error, Holder, Mode};
+use super::pages::{IDS_PER_CALL, Pages};
+use crate::store::{Claim, Depth, Look};
+use crate::{Client, Error, Holder, Mode, Status};
 
 const POLL: Duration = Duration::from_millis(25);
-/// Holders in one call, so that thousands of readers do not stall Redis.
-const PAGE: usize = 32;
 
 impl Client {
     /// Tells the present holders of `name` to stop, waits until they are gone, and returns who they were.
@@ -29,22 +28,27 @@ impl Client {
 
     async fn break_lock(&self, name: &str, force: bool) -> Result<Vec<Holder>, Error> {
         let claim = self.claim(name, Mode::Exclusive)?;
-        let (mut status, mut ids) = self.look(Look::Read, &claim).await?;
+        let (mut status, mut ids) = self.read(Depth::Holders, &claim).await?;
         // A holder that Redis has forgotten may still come back.
         while ids.is_empty() && status.foreign.is_none() && status.grace_left.is_some() {
             tokio::time::sleep(POLL).await;
-            (status, ids) = self.look(Look::Read, &claim).await?;
+            (status, ids) = self.read(Depth::Holders, &claim).await?;
         }
         if status.foreign.is_some() && ids.is_empty() {
             return Err(Error::Foreign { name: name.to_owned() });
         }
-        let mut left = ids.clone();
+        let (mut left, mut asked) = (ids.clone(), ids.len());
         while !left.is_empty() {
-            match self.revoke_each(&claim, &left, force).await {
-                Ok(Some(holding)) => left = holding,
-                Ok(None) => left.clone_from(&ids),
+            match self.revoke_each(&claim, &left[..asked], force).await {
+                Ok(Some(holding)) => {
+                    // While some of those asked about stay, so few are polled that the wait costs the same for any number.
+                    let polled = if holding.is_empty() || force { usize::MAX } else { IDS_PER_CALL };
+                    left.splice(..asked, holding);
+                    asked = left.len().min(polled);
+                }
+                Ok(None) => (left, asked) = (ids.clone(), ids.len()),
                 Err(error) if error.is_lasting() => return Err(error),
-                Err(_) => {}
+                Err(_) => asked = left.len(),
             }
             if !left.is_empty() {
                 tokio::time::sleep(POLL).await;
@@ -55,12 +59,10 @@ impl Client {
 
     /// Returns which of `ids` still held the name, or `None` in a grace period, when any of them may come back.
     async fn revoke_each(&self, claim: &Claim, ids: &[String], force: bool) -> Result<Option<Vec<String>>, Error> {
-        let (mut left, mut open) = (Vec::new(), true);
-        for page in ids.chunks(PAGE) {
-            let (status, holding) = self.look(Look::Revoke { ids: page, force }, claim).await?;
-            left.extend(holding.into_iter().filter(|id| page.contains(id)));
-            open &= status.grace_left.is_none();
-        }
-        Ok(open.then_some(left))
+        let shared = self.shared();
+        let revoke = |copy| Pages { shared, copy, claim }.for_ids(ids, move |ids| Look::Revoke { ids, force });
+        let (sights, _) = shared.on_copies(revoke).await?;
+        let (status, holding) = Status::merge(shared.settings.shape, claim.name(), &sights);
+        Ok(status.grace_left.is_none().then_some(holding))
     }
 }

@@ -5,23 +5,39 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::pages::Pages;
 use crate::settings::Shape;
-use crate::store::{Claim, Look, Record, Sight};
+use crate::store::{Claim, Depth, Look, Record, Sight};
 use crate::{Client, Error, Mode, Token};
 
-/// A name as Redis has it at one moment. It is for people to read: only a guard tells its holder what it holds.
+/// A name as Redis has it. It is for people to read: only a guard tells its holder what it holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Status {
     /// The lock's name.
     pub name: String,
     /// In the order of their tokens.
     pub holders: Vec<Holder>,
-    /// In queue order. Tasks of one process that wait for a mutex show as one.
+    /// In queue order. Tasks of one process that wait for a mutex show as one. A [`Watch`](crate::Watch) and a
+    /// [`Glance`] have only the first eight.
     pub waiters: Vec<Waiter>,
+    /// How many wait, whether or not all are listed.
+    pub waiter_count: usize,
     /// Set if another kind of client holds the key.
     pub foreign: Option<Foreign>,
     /// How long a grace period in progress still lasts.
     pub grace_left: Option<Duration>,
+}
+
+/// A name in brief, from [`Client::glance`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Glance {
+    /// With at most eight holders and eight waiters.
+    pub status: Status,
+    /// How many hold the name, whether or not all are listed.
+    pub holder_count: usize,
+    /// The place in the queue, from 1, of this client's first caller that waits for the name.
+    pub place: Option<usize>,
 }
 
 /// One holder of a name.
@@ -67,15 +83,45 @@ pub struct Foreign {
 
 impl Client {
     /// Who holds `name`, and who waits for it.
+    ///
+    /// Up to about a hundred of them are read at one moment. More are read in pages, so that Redis is never stalled, and
+    /// those who come or go meanwhile may be left out.
     pub async fn status(&self, name: impl AsRef<str>) -> Result<Status, Error> {
-        Ok(self.look(Look::Read, &self.claim(name.as_ref(), Mode::Exclusive)?).await?.0)
+        Ok(self.read(Depth::All, &self.claim(name.as_ref(), Mode::Exclusive)?).await?.0)
     }
 
-    /// A name's status, and the ids of its holders.
-    pub(super) async fn look(&self, look: Look<'_>, claim: &Claim) -> Result<(Status, Vec<String>), Error> {
-        let (sights, _) = self.shared().sights(look, claim).await?;
-        Ok(Status::merge(self.shared().settings.shape, claim.name(), &sights))
+    /// The first few holders and waiters of `name`, how many there are, and where this client waits.
+    ///
+    /// It costs Redis the same however many there are, so every waiter can afford to ask. Of more than eight, the counts
+    /// may include some that have died within the last lease or so.
+    pub async fn glance(&self, name: impl AsRef<str>) -> Result<Glance, Error> {
+        let claim = self.claim(name.as_ref(), Mode::Exclusive)?;
+        let serial = self.shared().with_engine(|engine, _| engine.serial_in_queue(&claim.key));
+        let (status, sights) = self.look(Look::Read(Depth::Glance { serial }), &claim).await?;
+        Ok(Glance {
+            holder_count: count_with_unread(&sights).unwrap_or(status.holders.len()),
+            place: sights.iter().filter_map(|sight| sight.counts?.place).max(),
+            status,
+        })
     }
+
+    /// What one call shows of a name, and the copies' sights that this is made of.
+    pub(crate) async fn look(&self, look: Look<'_>, claim: &Claim) -> Result<(Status, Vec<Sight>), Error> {
+        let (sights, _) = self.shared().sights(look, claim).await?;
+        Ok((Status::merge(self.shared().settings.shape, claim.name(), &sights).0, sights))
+    }
+
+    /// All that `depth` covers, in as many calls as that takes, and the ids of the holders.
+    pub(super) async fn read(&self, depth: Depth, claim: &Claim) -> Result<(Status, Vec<String>), Error> {
+        let shared = self.shared();
+        let (sights, _) = shared.on_copies(|copy| Pages { shared, copy, claim }.read(depth)).await?;
+        Ok(Status::merge(shared.settings.shape, claim.name(), &sights))
+    }
+}
+
+/// The number of holders, if some were counted and not read.
+pub(super) fn count_with_unread(sights: &[Sight]) -> Option<usize> {
+    sights.iter().filter(|sight| sight.unread > 0).filter_map(|sight| Some(sight.counts?.holders)).max()
 }
 
 /// How long until a majority of the copies grant.
@@ -108,10 +154,13 @@ impl Status {
         let waiters = waiters.cloned().map(|Record { mode, host, pid, label, .. }| Waiter { mode, host, pid, label });
         let (ids, holders) = held.iter().map(|(id, holder)| ((*id).to_owned(), holder.clone())).unzip();
         let foreign = sights.iter().filter_map(|sight| sight.foreign).nth(needed - 1);
+        let waiters: Vec<Waiter> = waiters.collect();
+        let counted = sights.iter().filter_map(|sight| sight.counts).map(|counts| counts.waiters);
         let status = Self {
             name: name.to_owned(),
             holders,
-            waiters: waiters.collect(),
+            waiter_count: counted.fold(waiters.len(), usize::max),
+            waiters,
             foreign: foreign.map(|time_left| Foreign { time_left }),
             grace_left: Some(grace_left(shape, sights)).filter(|left| !left.is_zero()),
         };

@@ -5,16 +5,21 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::sync::broadcast;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use crate::store::{Claim, Look};
+use super::status::count_with_unread;
+use crate::store::{Claim, Depth, Look};
 use crate::{Client, Error, Mode, Status, Token};
 
-/// How long Redis remembers a watcher, which comes back well before that.
-const LASTING: Duration = Duration::from_secs(3);
-/// Also how long a foreign holder's coming or going may pass unnoticed.
-const LONGEST_SILENCE: Duration = Duration::from_secs(1);
+/// Between looks, and so how long a change that nobody announces may pass unnoticed. While the name is free, a foreign
+/// holder may come. While it is held, only a deleted key goes unannounced, and the pause is a third of the lease.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// How late a watcher may come back, and still be remembered by Redis.
+const SLACK: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// After reading holders in pages, it rests this many times as long, so that a busy semaphore is not read without end.
+const REST_FACTOR: u32 = 4;
 
 /// What a change is a change of: the holders, a foreign holder, and a grace period.
 type Outline = (Vec<(Token, Mode, bool)>, bool, bool);
@@ -25,28 +30,35 @@ type Outline = (Vec<(Token, Mode, bool)>, bool, bool);
 pub struct Watch {
     client: Client,
     claim: Result<Claim, Error>,
+    depth: Depth,
     id: u64,
     changes: broadcast::Receiver<Option<Arc<str>>>,
     look_at: Instant,
     last: Option<Outline>,
+    /// The number of holders when they were last read in pages, unless a change may have come since.
+    paged_count: Option<usize>,
+    rest_until: Option<Instant>,
 }
 
 impl Client {
     /// Follows who holds `name`. It does no I/O until [`Watch::next`] is called.
     pub fn watch(&self, name: impl AsRef<str>) -> Watch {
-        self.watch_claim(self.claim(name.as_ref(), Mode::Exclusive))
+        self.watch_claim(self.claim(name.as_ref(), Mode::Exclusive), Depth::Holders)
     }
 
-    pub(crate) fn watch_claim(&self, claim: Result<Claim, Error>) -> Watch {
+    pub(crate) fn watch_claim(&self, claim: Result<Claim, Error>, depth: Depth) -> Watch {
         // No ticket has an id this low.
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         Watch {
             client: self.clone(),
             claim,
+            depth,
             id: LAST_ID.fetch_add(1, Ordering::Relaxed) % (1 << 32),
             changes: self.shared().changes.subscribe(),
             look_at: Instant::now(),
             last: None,
+            paged_count: None,
+            rest_until: None,
         }
     }
 }
@@ -55,40 +67,80 @@ impl Watch {
     /// The present status at first, and then the next one with other holders, or as a grace period begins or ends.
     ///
     /// A holder that comes and goes within a round trip, or between two calls, may be skipped. It waits through
-    /// outages, and is cancel safe.
+    /// outages, and is cancel safe. It lists all holders, but only the first eight waiters, so that its cost does not
+    /// depend on the length of the queue.
     ///
     /// # Errors
     ///
     /// [`Error::Invalid`], [`Error::Denied`] or [`Error::Closed`].
     pub async fn next(&mut self) -> Result<Status, Error> {
-        let claim = self.claim.as_ref().map_err(Error::clone)?;
+        let claim = self.claim.clone()?;
         loop {
-            while let Ok(change) = timeout_at(self.look_at, self.changes.recv()).await {
-                if !matches!(change, Ok(Some(key)) if key != claim.key) {
-                    self.look_at = Instant::now();
-                    break;
+            self.until_due(&claim).await;
+            match self.look(&claim).await {
+                Ok(Some(status)) => {
+                    let holders = status.holders.iter().map(|holder| (holder.token, holder.mode, holder.revoked));
+                    let outline = (holders.collect(), status.foreign.is_some(), status.grace_left.is_some());
+                    if self.last.as_ref() != Some(&outline) {
+                        self.last = Some(outline);
+                        return Ok(status);
+                    }
                 }
-            }
-            // The look that follows covers all that has been announced so far.
-            self.changes = self.changes.resubscribe();
-            let status = match self.client.look(Look::Watch { watcher: self.id, lasting: LASTING }, claim).await {
-                Ok((status, _)) => status,
+                Ok(None) => {}
                 Err(error) if error.is_lasting() => return Err(error),
-                Err(_) => {
-                    tokio::time::sleep(RETRY_PAUSE).await;
-                    continue;
-                }
-            };
-            let expiries = status.holders.iter().map(|holder| holder.time_left).chain(status.grace_left);
-            let soonest =
-                expiries.chain(status.foreign.as_ref().map(|_| RETRY_PAUSE)).fold(LONGEST_SILENCE, Duration::min);
-            self.look_at = Instant::now() + soonest + Duration::from_millis(2);
-            let holders = status.holders.iter().map(|holder| (holder.token, holder.mode, holder.revoked)).collect();
-            let outline = (holders, status.foreign.is_some(), status.grace_left.is_some());
-            if self.last.as_ref() != Some(&outline) {
-                self.last = Some(outline);
-                return Ok(status);
+                Err(_) => sleep(RETRY_PAUSE).await,
             }
         }
+    }
+
+    /// Waits for an announcement, or for the time to look anyway.
+    async fn until_due(&mut self, claim: &Claim) {
+        while let Ok(change) = timeout_at(self.look_at, self.changes.recv()).await {
+            if !matches!(change, Ok(Some(key)) if key != claim.key) {
+                (self.look_at, self.paged_count) = (Instant::now(), None);
+                break;
+            }
+        }
+        if let Some(rest_until) = self.rest_until {
+            sleep_until(rest_until).await;
+            self.rest_until = None;
+        }
+        if self.look_at.elapsed() > SLACK / 2 || !self.changes.is_empty() {
+            self.paged_count = None;
+        }
+        // The look that follows covers all that has been announced so far.
+        self.changes = self.changes.resubscribe();
+    }
+
+    /// Renews the watch in Redis. Returns the status, unless that takes pages and nothing points to a change.
+    async fn look(&mut self, claim: &Claim) -> Result<Option<Status>, Error> {
+        let (began, held_pause) = (Instant::now(), (self.client.lease() / 3).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+        let look = Look::Watch { depth: self.depth, watcher: self.id, lasting: held_pause + SLACK };
+        let (status, sights) = self.client.look(look, claim).await?;
+
+        // The holders that a look shows are those whose leases end first.
+        let expiries = status.holders.iter().map(|holder| holder.time_left).chain(status.grace_left);
+        let pause = match &status {
+            Status { foreign: Some(_), .. } => RETRY_PAUSE,
+            Status { holders, .. } if holders.is_empty() => SHORTEST_PAUSE,
+            _ => held_pause,
+        };
+        // Watchers that one change has woken together drift apart again.
+        let pause = pause.mul_f64(1.0 - fastrand::f64() / 8.0);
+        let look_at = Instant::now() + expiries.fold(pause, Duration::min) + Duration::from_millis(2);
+
+        let count = count_with_unread(&sights);
+        let same_grace = self.last.as_ref().is_some_and(|(.., grace)| *grace == status.grace_left.is_some());
+        let status = match count {
+            None => Some(status),
+            _ if count == self.paged_count && same_grace => None,
+            _ => {
+                let (status, _) = self.client.read(self.depth, claim).await?;
+                self.rest_until = Some(Instant::now() + (began.elapsed() * REST_FACTOR).min(held_pause));
+                Some(status)
+            }
+        };
+        (self.look_at, self.paged_count) = (look_at, count);
+        Ok(status)
     }
 }

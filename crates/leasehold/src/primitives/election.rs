@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 
 use crate::guard::Request;
-use crate::store::Claim;
+use crate::store::{Claim, Depth, Look};
 use crate::{Client, Error, Guard, Mode, Status, Token};
 
 /// The election of one leader, in the order in which candidates came.
@@ -72,12 +72,14 @@ impl Election {
     /// The present leader, if there is one.
     pub async fn leader(&self) -> Result<Option<Leader>, Error> {
         let claim = self.request.claim.as_ref().map_err(Error::clone)?;
-        self.request.client.status(claim.name()).await.map(Leader::of)
+        let (status, _) = self.request.client.look(Look::Read(Depth::Sole), claim).await?;
+        Ok(Leader::of(status))
     }
 
     /// The present leader and then each change, through outages and failovers.
     pub fn observe(&self) -> Observer {
-        let start = (self.request.client.watch_claim(self.request.claim.clone().map(Arc::unwrap_or_clone)), None);
+        let claim = self.request.claim.clone().map(Arc::unwrap_or_clone);
+        let start = (self.request.client.watch_claim(claim, Depth::Sole), None);
         let changes = stream::unfold(Some(start), async |state| {
             let (mut watch, last) = state?;
             loop {

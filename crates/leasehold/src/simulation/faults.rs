@@ -8,7 +8,7 @@ use super::deployment::{Lags, Migration};
 use super::network::Ways;
 use super::world::{World, note};
 use crate::Mode;
-use crate::store::{Inspection, Look, Site, Store};
+use crate::store::{Depth, Inspection, Look, Site, Store};
 
 #[derive(Clone, Debug)]
 pub enum Fault {
@@ -123,7 +123,7 @@ impl World {
             if !self.is_up(host) {
                 continue;
             }
-            let seen = self.run_script(host, &store.encode_look(&site, Look::Read, &[&claim]), false);
+            let seen = self.run_script(host, &store.encode_look(&site, Look::Read(Depth::All), &[&claim]), false);
             let Inspection(sights) = seen.ok().as_ref().and_then(Inspection::decode).expect("the inspection works");
             let ids: Vec<String> = sights.into_iter().flatten().flat_map(|sight| sight.holders).map(|h| h.id).collect();
             note!(self, "host {host} revokes {ids:?} of {}", NAMES[name]);

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::server::Server;
 use crate::Error;
 use crate::engine::Failure;
-use crate::store::{BATCH_SCRIPT, INSPECT_SCRIPT};
+use crate::store::{BATCH_SCRIPT, INSPECT_SCRIPT, INSPECT_SHA};
 
 const PRELUDE: &str = "
     local try, type = ..., type
@@ -53,14 +53,14 @@ impl Scripts {
         Ok(Rc::new(Self { batch: load("=batch", batch)?, inspect: load("=inspect", INSPECT_SCRIPT)?, lua, server }))
     }
 
-    /// Runs an `EVALSHA` of the batch script or an `EVAL` of the inspection script.
+    /// Runs an `EVALSHA` of the batch script or of the inspection script.
     pub fn run(&self, server: &mut Server, command: &Cmd) -> Result<Value, Failure> {
         let word = |word| match word {
             Arg::Simple(bytes) => str::from_utf8(bytes).expect("names are text"),
             _ => unreachable!("no script call has a cursor"),
         };
         let words: Vec<&str> = command.args_iter().map(word).collect();
-        let script = if words[0] == "EVALSHA" { &self.batch } else { &self.inspect };
+        let script = if words[1] == *INSPECT_SHA { &self.inspect } else { &self.batch };
         let (keys, arguments) = words[3..].split_at(words[2].parse().expect("a count of keys"));
         server.data.expire(server.script.clock.as_millis() as i64);
         if let Some(redirect) = server.redirect(keys) {

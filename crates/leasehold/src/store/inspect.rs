@@ -1,27 +1,57 @@
 //! Calls of the inspection script, and its replies. `lua/inspect.lua` reads and writes this format.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use redis::{Cmd, Value};
+use redis::{Cmd, Script, Value};
 
 use super::reply::{duration, number, text};
 use super::{Claim, INSPECT_SCRIPT, Record, Site, Store, millis};
 
+pub(crate) static INSPECT_SHA: LazyLock<String> = LazyLock::new(|| Script::new(INSPECT_SCRIPT).get_hash().to_owned());
+
+const ID_LENGTH: usize = 36;
+
+/// One call. None costs Redis more for a longer queue: what does not fit is left [unread](Sight::unread).
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Look<'a> {
     /// Reads the epoch alone, and no lock's key.
     Probe,
-    Read,
+    Read(Depth),
     /// Reads, and asks to hear of changes for `lasting`.
     Watch {
+        depth: Depth,
         watcher: u64,
         lasting: Duration,
     },
-    /// Reads, then revokes the holders with these ids, or removes them if `force`.
+    /// Lists the ids of holders, and then of waiters if asked, from a [cursor](IdPage::cursor) on or from the start.
+    Ids {
+        cursor: &'a str,
+        waiters: bool,
+    },
+    /// Reads the holders and waiters with these ids.
+    Entries {
+        ids: &'a [String],
+    },
+    /// Reads the holders with these ids, then revokes them, or removes them if `force`.
     Revoke {
         ids: &'a [String],
         force: bool,
     },
+}
+
+/// How much of a name is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Depth {
+    /// A sole or foreign holder, and nothing of the queue.
+    Sole,
+    /// The first few holders and waiters, and [`Counts`] with the place of the ticket that has this serial number.
+    Glance {
+        serial: Option<u64>,
+    },
+    /// The holders, the first few waiters, and [`Counts`].
+    Holders,
+    All,
 }
 
 /// One name on one node.
@@ -35,6 +65,27 @@ pub(crate) struct Sight {
     pub foreign: Option<Option<Duration>>,
     pub holders: Vec<Record>,
     pub waiters: Vec<Record>,
+    /// How many of the given ids, from their end, were not reached. Without ids, 1 if the [`Depth`] may have more.
+    pub unread: usize,
+    pub counts: Option<Counts>,
+    pub id_page: Option<IdPage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Counts {
+    pub holders: usize,
+    pub waiters: usize,
+    /// From 1.
+    pub place: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct IdPage {
+    pub ids: Vec<String>,
+    /// Where the next page begins.
+    pub cursor: String,
+    /// How many ids come after these.
+    pub remaining: usize,
 }
 
 /// A sight for each name asked about, or `None` where it must be asked about again.
@@ -42,17 +93,28 @@ pub(crate) struct Inspection(pub Vec<Option<Sight>>);
 
 impl Store {
     pub fn encode_look(&self, site: &Site, look: Look<'_>, claims: &[&Claim]) -> Cmd {
-        let mut command = redis::cmd("EVAL");
-        command.arg(INSPECT_SCRIPT).arg(0);
-        self.write_header(&mut command, site, 0, false, false);
-        match look {
-            Look::Probe => command.arg("probe").arg(""),
-            Look::Read => command.arg("read").arg(""),
-            Look::Watch { watcher, lasting } => {
-                command.arg("watch").arg([&self.id(watcher), format!(" {}", millis(lasting)).as_bytes()].concat())
-            }
-            Look::Revoke { ids, force } => command.arg(if force { "force" } else { "revoke" }).arg(ids.concat()),
+        let (verb, argument) = match look {
+            Look::Probe => ("probe", Vec::new()),
+            Look::Read(depth) | Look::Watch { depth, .. } => match depth {
+                Depth::Sole => ("sole", Vec::new()),
+                Depth::Glance { serial } => ("glance", serial.map_or(Vec::new(), |serial| self.id(serial).into())),
+                Depth::Holders => ("holders", Vec::new()),
+                Depth::All => ("read", Vec::new()),
+            },
+            Look::Ids { cursor, waiters } => (if waiters { "ids" } else { "holder_ids" }, cursor.into()),
+            Look::Entries { ids } => ("entries", ids.concat().into()),
+            Look::Revoke { ids, force } => (if force { "force" } else { "revoke" }, ids.concat().into()),
         };
+        let watcher = match look {
+            Look::Watch { watcher, lasting, .. } => {
+                [&self.id(watcher), format!(" {}", millis(lasting)).as_bytes()].concat()
+            }
+            _ => Vec::new(),
+        };
+        let mut command = redis::cmd("EVALSHA");
+        command.arg(&*INSPECT_SHA).arg(0);
+        self.write_header(&mut command, site, 0, false, false);
+        command.arg(verb).arg(argument).arg(watcher);
         for claim in claims {
             command.arg(claim.key.as_bytes()).arg(self.tag(claim.slot)).arg(claim.slot);
         }
@@ -71,13 +133,13 @@ impl Inspection {
 
 impl Sight {
     fn decode(now_ms: u64, value: &Value) -> Option<Self> {
-        let [closed, grace, strikes, foreign, time_left, holders, waiters] = value.as_sequence()? else {
+        let [closed, grace, strikes, foreign, time_left, holders, waiters, unread, extra] = value.as_sequence()? else {
             return None;
         };
         let records = |list: &Value| -> Option<Vec<Record>> {
             Some(list.as_sequence()?.iter().filter_map(|entry| Record::decode_entry(text(entry)?)).collect())
         };
-        let closed_for = duration(closed)?;
+        let (closed_for, extra) = (duration(closed)?, extra.as_sequence()?);
         Some(Self {
             now_ms,
             closed_for,
@@ -86,6 +148,25 @@ impl Sight {
             foreign: (number::<u8>(foreign)? == 1).then(|| duration(time_left)),
             holders: records(holders)?,
             waiters: records(waiters)?,
+            unread: number(unread)?,
+            counts: Counts::decode(extra),
+            id_page: IdPage::decode(extra),
         })
+    }
+}
+
+impl Counts {
+    fn decode(fields: &[Value]) -> Option<Self> {
+        let [holders, waiters, place] = fields else { return None };
+        let place = Some(number(place)?).filter(|&place| place > 0);
+        Some(Self { holders: number(holders)?, waiters: number(waiters)?, place })
+    }
+}
+
+impl IdPage {
+    fn decode(fields: &[Value]) -> Option<Self> {
+        let [ids, cursor, remaining] = fields else { return None };
+        let ids = text(ids)?.as_bytes().chunks(ID_LENGTH).map(|id| String::from_utf8_lossy(id).into_owned());
+        Some(Self { ids: ids.collect(), cursor: text(cursor)?.to_owned(), remaining: number(remaining)? })
     }
 }

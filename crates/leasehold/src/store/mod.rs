@@ -10,7 +10,9 @@ mod reply;
 use std::time::Duration;
 
 pub(crate) use batch::{Batch, Op, Verb};
-pub(crate) use inspect::{Inspection, Look, Sight};
+#[cfg(test)]
+pub(crate) use inspect::INSPECT_SHA;
+pub(crate) use inspect::{Depth, Inspection, Look, Sight};
 #[cfg(test)]
 pub(crate) use keys::slot_of;
 pub(crate) use keys::{Claim, RESERVED_PREFIX, SLOTS, slot_in, tag_of};

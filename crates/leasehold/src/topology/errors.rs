@@ -2,7 +2,7 @@
 
 use std::io;
 
-use redis::{ErrorKind, RedisError};
+use redis::{ErrorKind, RedisError, RedisResult, Value};
 
 use super::{Endpoint, Role};
 use crate::Error;
@@ -29,6 +29,14 @@ impl Refusal {
                 Error::unreachable("the key's slot is migrating or failing over; try again when that has finished")
             }
         }
+    }
+}
+
+/// A reply, unless it is an error. One that is nested in it is left there.
+pub(super) fn checked(endpoint: &Endpoint, reply: RedisResult<Value>) -> Result<Value, Refusal> {
+    match reply {
+        Ok(Value::ServerError(error)) => Err(refusal(endpoint, &error.into())),
+        reply => reply.map_err(|error| refusal(endpoint, &error)),
     }
 }
 

@@ -7,17 +7,24 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, join4};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, PushInfo, PushKind, RedisError, Value};
-use tokio::sync::Semaphore;
 
+use super::bulk::Bulk;
 use super::connector::{pumping, within};
-use super::errors::too_old;
+use super::errors::{checked, too_old};
+use super::lane::{Failure, Lane, Place};
 use super::{Connector, Endpoint, Refusal, Role, refusal};
 use crate::Error;
 use crate::settings::Shape;
 use crate::store::{BATCH_SCRIPT, Push, Store};
 
-/// How many calls from outside the engine may await their replies.
-const MOST_CALLS: usize = 64;
+/// What a call from outside the engine may carry, which decides its connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Load {
+    /// One bounded reply. It shares the locks' connection.
+    Light,
+    /// Any amount, or one of many pages. It goes on a connection of its own.
+    Bulk,
+}
 
 /// Moves a connection's bytes.
 pub(crate) type Pump = BoxFuture<'static, ()>;
@@ -29,7 +36,8 @@ pub(crate) struct Link {
     pub script_sha: Arc<str>,
     /// Tells whether two addresses are one server.
     pub run_id: Arc<str>,
-    calls: Arc<Semaphore>,
+    lane: Arc<Lane>,
+    bulk: Arc<Bulk>,
 }
 
 /// The reply to `INFO`.
@@ -97,22 +105,27 @@ impl Link {
             let script_sha: String = sha.map_err(refused)?;
             subscribed.and(permitted).map_err(refused)?;
             let run_id = info.get("run_id").unwrap_or_default().into();
-            let (endpoint, calls) = (Arc::new(endpoint.clone()), Arc::new(Semaphore::new(MOST_CALLS)));
-            Ok((Self { connection, endpoint, script_sha: script_sha.into(), run_id, calls }, pump))
+            let endpoint = Arc::new(endpoint.clone());
+            let (lane, bulk) = (Lane::new(connection.clone(), Arc::clone(&endpoint)), Bulk::new(Arc::clone(&endpoint)));
+            Ok((Self { connection, endpoint, script_sha: script_sha.into(), run_id, lane, bulk: bulk.into() }, pump))
         })
         .await
     }
 
-    /// Sends a command that the engine does not count. It keeps its place until it is answered, even if its caller
-    /// gives up, so that a silent node cannot make commands pile up.
-    pub async fn call(&self, command: impl FnOnce() -> Cmd) -> Result<Value, Refusal> {
-        let place = Arc::clone(&self.calls).acquire_owned().await;
-        let (mut link, command) = (self.clone(), command());
-        let reply = tokio::spawn(async move {
-            let _place = place;
-            link.send(command, false).await
-        });
-        reply.await.unwrap_or(Err(Refusal::Request(Error::Closed)))
+    /// Waits for the turn of a call that the engine does not count. `timeout` is for opening a connection.
+    pub async fn place(&self, load: Load, connector: &Arc<Connector>, timeout: Duration) -> Result<Place, Failure> {
+        let lane = match load {
+            Load::Light => Arc::clone(&self.lane),
+            Load::Bulk => {
+                self.bulk.lane(connector, timeout).await.map_err(|error| Failure::Refused(Refusal::Request(error)))?
+            }
+        };
+        lane.place().await
+    }
+
+    /// Whether both are one connection.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.lane, &other.lane)
     }
 
     /// `asking` lets the command into a slot that this node is importing.
@@ -125,9 +138,6 @@ impl Link {
         } else {
             self.connection.send_packed_command(&command).await
         };
-        match reply {
-            Ok(Value::ServerError(error)) => Err(refusal(&self.endpoint, &error.into())),
-            reply => reply.map_err(|error| refusal(&self.endpoint, &error)),
-        }
+        checked(&self.endpoint, reply)
     }
 }

@@ -1,9 +1,11 @@
 //! Where the servers are, and how to talk to them: addresses, connections, and asking the witnesses.
 
 mod address;
+mod bulk;
 mod cluster;
 mod connector;
 mod errors;
+mod lane;
 mod link;
 mod panel;
 mod sentinel;
@@ -15,7 +17,8 @@ pub(crate) use address::{Address, Endpoint};
 pub use connector::Credentials;
 pub(crate) use connector::{Connector, CredentialsCallback, Role};
 pub(crate) use errors::{Refusal, refusal};
-pub(crate) use link::{Link, Pump, ServerInfo};
+pub(crate) use lane::{Cause, Failure};
+pub(crate) use link::{Link, Load, Pump, ServerInfo};
 pub(crate) use panel::Panel;
 pub(crate) use tally::Testimony;
 #[cfg(test)]

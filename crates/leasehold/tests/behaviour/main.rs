@@ -7,6 +7,7 @@ mod support;
 mod blocking;
 mod election;
 mod format;
+mod looking;
 mod multi;
 mod mutex;
 mod operator;

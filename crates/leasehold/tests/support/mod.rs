@@ -2,6 +2,7 @@
 
 #![allow(dead_code, unused_macros, reason = "each suite uses a part")]
 
+use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::time::Duration;
 
@@ -51,6 +52,16 @@ impl World {
 
     pub fn is_quorum(&self) -> bool {
         matches!(self.topology(), Topology::Quorum(_))
+    }
+
+    /// The connections that keep locks, as a server's index and its id for each. A new connection has another.
+    pub fn subscribers(&self) -> BTreeSet<(usize, String)> {
+        let mut found = BTreeSet::new();
+        for node in self.primaries() {
+            let clients: String = node.query(&["CLIENT", "LIST", "TYPE", "pubsub"]);
+            found.extend(clients.lines().filter_map(|line| Some((node.index(), line.split(' ').next()?.to_owned()))));
+        }
+        found
     }
 
     /// The keys that names leave, which are all but the markers.
