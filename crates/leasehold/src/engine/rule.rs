@@ -12,6 +12,8 @@ pub(crate) enum Rule {
     NamedRequest,
     /// Trust ends a grace period after the last round that named the confirming node.
     WitnessCap,
+    /// A round that names another primary extends no trust in this one.
+    SamePrimary,
     /// A grant needs a fresh round that names its node.
     FreshRound,
     /// A holder moves to a new primary only with `freshness` of trust left.

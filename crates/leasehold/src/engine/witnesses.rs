@@ -77,7 +77,8 @@ impl Engine {
     /// Until when no other primary can grant: its grace period begins after the last round that named this one.
     pub(super) fn vouched_until(&self, slot: u16, primary: Primary) -> Time {
         let (Some(_), Some(grace)) = (self.freshness(), self.grace) else { return Time::NEVER };
-        match self.witnesses.began.filter(|_| primary_in(&self.witnesses.reigns, slot) == Some(primary)) {
+        let named = primary_in(&self.witnesses.reigns, slot) == Some(primary) || !Rule::SamePrimary.applies();
+        match self.witnesses.began.filter(|_| named) {
             Some(began) if Rule::WitnessCap.applies() => began + less_drift(grace),
             Some(_) => Time::NEVER,
             None => Time::ZERO,

@@ -127,7 +127,10 @@ impl World {
             let now_ms = self.servers[host].clock_ms(self.now);
             let data = &mut self.servers[host].data;
             data.expire(now_ms);
-            let left = data.0.iter().find(|(key, _)| !key.contains("}:epoch:") && !key.contains("}:node:"));
+            let left = data
+                .0
+                .iter()
+                .find(|(key, _)| !["}:epoch:", "}:node:", "}:ledger"].iter().any(|kind| key.contains(kind)));
             if let Some(left) = left.map(|left| format!("host {host} still has {left:?}")) {
                 self.require(false, breach, left);
             }

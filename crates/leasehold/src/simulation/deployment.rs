@@ -98,7 +98,7 @@ impl World {
         server.down_until = server.down_until.max(self.now + down);
         server.data = if from_snapshot { server.snapshot.clone() } else { Default::default() };
         let started = server.clock_offset + server.down_until;
-        server.life = Life { started, replid: self.random.u64(1..), ..Life::default() };
+        server.life = Life::new(started, &mut self.random);
     }
 
     /// The replica of `shard` gets all that its primary has. Between such moments it gets nothing.
@@ -106,6 +106,7 @@ impl World {
         let primary = self.config.primaries[shard];
         if self.is_up(primary) && self.is_up(primary ^ 1) && !self.servers[primary ^ 1].is_primary() {
             self.servers[primary ^ 1].data = self.servers[primary].data.clone();
+            self.servers[primary ^ 1].life.replicated_bytes += 1;
         }
     }
 
@@ -116,7 +117,8 @@ impl World {
         }
         self.learn(new, Rc::clone(&self.config));
         let life = &mut self.servers[new].life;
-        life.previous_replid = std::mem::replace(&mut life.replid, self.random.u64(1..));
+        life.replid = self.random.u64(1..);
+        life.count("replicaof");
         let config = self.config.next(|config| {
             (config.primaries[shard], config.terms[shard]) = (new, config.highest_term() + 1);
         });
@@ -145,8 +147,8 @@ impl World {
         server.config = config;
         server.migrating = server.migrating.filter(|&(slot, _)| server.owns(slot));
         server.importing = server.importing.filter(|&slot| server.is_primary() && !server.owns(slot));
-        // Cluster keeps its connections through a demotion.
-        if was_primary && !server.is_primary() && !server.cluster {
+        // Cluster keeps its connections through a demotion, and so does the command `FAILOVER`.
+        if was_primary && !server.is_primary() && !server.cluster && !server.writable_as_replica {
             self.close_connections(|connection| connection.host == host);
         }
         note!(self, "host {host} learns configuration {}", self.servers[host].config.version);

@@ -8,7 +8,7 @@ use super::deployment::{Lags, Migration};
 use super::network::Ways;
 use super::world::{World, note};
 use crate::Mode;
-use crate::store::{Depth, Inspection, Look, Site, Store};
+use crate::store::{Depth, Inspection, Look, Site, Store, slot_of};
 
 #[derive(Clone, Debug)]
 pub enum Fault {
@@ -29,6 +29,11 @@ pub enum Fault {
     },
     Save(usize),
     Flush(usize),
+    /// Redis 8 does not count a flush whose client hangs up.
+    UncountedFlush(usize),
+    /// Valkey's `CLUSTER FLUSHSLOT`.
+    FlushSlot(usize, u16),
+    ResetStatistics(usize),
     /// A host evicts this key, or any if `None`.
     Evict(usize, Option<String>),
     /// A host's first replica attaches, which changes its replication id and loses nothing.
@@ -79,8 +84,12 @@ impl World {
             Fault::Restart { host, down, from_snapshot } => self.restart(host, down, from_snapshot),
             Fault::Save(host) => self.servers[host].snapshot = self.servers[host].data.clone(),
             Fault::Flush(host) => {
-                (self.servers[host].data, self.servers[host].life.flushed) = (Default::default(), true)
+                self.servers[host].data.0.clear();
+                self.servers[host].life.count("flushall");
             }
+            Fault::UncountedFlush(host) => self.servers[host].data.0.clear(),
+            Fault::FlushSlot(host, slot) => self.servers[host].data.0.retain(|key, _| slot_of(key.as_bytes()) != slot),
+            Fault::ResetStatistics(host) => self.servers[host].life.reset_statistics(),
             Fault::Evict(host, key) => {
                 let server = &mut self.servers[host];
                 let key = key.or_else(|| self.random.choice(server.data.0.keys()).cloned()).unwrap_or_default();

@@ -116,6 +116,11 @@ fn on_hash(fields: &mut BTreeMap<String, String>, command: &str, arguments: &[&s
             let added = arguments.chunks(2).filter(|pair| fields.insert(pair[0].into(), pair[1].into()).is_none());
             Value::Int(added.count() as i64)
         }
+        ("HINCRBYFLOAT", [field, "1"]) => {
+            let sum = (fields.get(*field).map_or(Ok(0), |old| integer(old))? + 1).to_string();
+            fields.insert((*field).into(), sum.clone());
+            bulk(sum)
+        }
         ("HRANDFIELD", [count, "WITHVALUES"]) => {
             let sample = fields.iter().take(integer(count)? as usize);
             Value::Array(sample.flat_map(|(field, value)| [bulk(field), bulk(value)]).collect())

@@ -1,7 +1,8 @@
 //! The real engine, batches, scripts and tally, run on a virtual clock against a model of Redis and of the network.
 //!
 //! [`checks`] judges every step from outside. [`random`] runs seeded schedules of faults, and [`rules`] has, for each
-//! safety rule, one of the [`scenes`] or [`quorum_scenes`] that breaks a promise when that rule is taken out.
+//! safety rule, one of the [`scenes`], [`evidence_scenes`] or [`quorum_scenes`] that breaks a promise when that rule
+//! is taken out.
 //!
 //! The model leaves out sockets, the discovery of witnesses, foreign clients, and Cluster's gossip: hosts learn one
 //! sequence of configurations, each at its own pace.
@@ -10,6 +11,7 @@ mod calls;
 mod checks;
 mod client;
 mod deployment;
+mod evidence_scenes;
 mod faults;
 mod keyspace;
 mod network;

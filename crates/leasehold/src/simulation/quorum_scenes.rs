@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::calls::{Cue, Phase, Plan};
 use super::checks::Breach;
 use super::faults::Fault;
+use super::network::Ways;
 use super::steps::{GRACE, KEY, MOMENT};
 use super::world::{FOR_GOOD, World, ms};
 use crate::Mode;
@@ -159,4 +160,24 @@ pub fn release_finds_a_later_hand_off(world: &mut World) {
     world.let_go(between);
     world.isolate(0, Duration::ZERO);
     world.expect_grant(last, MOMENT, Breach::Stall);
+}
+
+/// Needs a grace period of 2 s, which a client goes on repeating a release for. The snapshots start on hosts whose
+/// clocks are behind, so the released record outlasts that period.
+pub fn release_is_repeated_on_a_snapshot(world: &mut World) {
+    world.cut(2, &[2], FOR_GOOD);
+    world.cut(0, &[2], FOR_GOOD);
+    let holder = world.hold(0);
+    world.run_for(MOMENT);
+    (0..3).for_each(|host| world.inject(Fault::Save(host)));
+    world.inject(Fault::Cut(0, vec![0, 1], Ways { out: Duration::ZERO, back: FOR_GOOD }));
+    world.let_go(holder);
+    world.hold_briefly(1);
+    world.cut(0, &[0, 1], ms(2150));
+    for host in 0..3 {
+        world.servers[host].clock_offset -= ms(900);
+        world.restart_now(host, true);
+    }
+    let last = world.wait(2);
+    world.expect_grant(last, GRACE, Breach::Stall);
 }

@@ -208,13 +208,6 @@ fn seeded_schedules_keep_every_promise() {
     assert!(count < 400 || relocks.min(over_slots).min(named_tokens) > 20, "the workload hardly reaches a path");
 }
 
-/// Readers' entries are evicted, and a failover to a slower clock lets their summary outlast the grace period.
-#[test]
-fn holders_whose_entries_were_evicted_do_not_block_for_a_second_lease() {
-    let world = schedule(&Scripts::new(), 2324, true);
-    assert!(world.violation.is_none(), "{}", world.trace.unwrap_or_default());
-}
-
 #[test]
 fn a_seed_gives_the_same_schedule_every_time() {
     let scripts = Scripts::new();

@@ -1,6 +1,7 @@
 //! Each safety rule is needed: a scene that keeps every promise with the rule breaks one without it.
 
 use super::checks::Breach::{self, FalseTrust, Ghost, Loss, Overlap, Stall, Token};
+use super::evidence_scenes::*;
 use super::quorum_scenes::*;
 use super::scenes::*;
 use super::scripts::Scripts;
@@ -94,23 +95,41 @@ rules! {
     a_new_term_ends_the_epoch: slot_moves_away_and_back, on(Cluster),
         Lua("not witnessed or f[2] == term", "true") => Overlap;
     an_eviction_ends_the_epoch: eviction, on(Single),
-        Lua("not watch_evictions or f[3] == evicted", "true") => Overlap;
+        Lua("f[3] == evicted and ", "") => Overlap;
+    a_first_reset_of_statistics_ends_the_epoch: eviction_is_hidden_on_a_busy_server, on(Single),
+        Lua(" and (f[12] or '') == reset", "") => Overlap;
+    a_later_reset_of_statistics_ends_the_epoch: eviction_is_hidden_by_a_second_reset, on(Single),
+        Lua(" and (tonumber(f[13]) or 0) <= tonumber(time_calls)", "") => Overlap;
+    a_replica_confirms_nothing: demoted_primary_takes_writes, on(Single),
+        Lua("info_field(info, 'role:') ~= 'master'", "false") => Overlap;
     no_shortcut_after_an_eviction: eviction, on(Single),
-        Lua("or evicted ~= '0'", "") => Overlap;
-    no_shortcut_after_a_flush: flush, on(Single),
-        Lua("'flushall', ", "") => Overlap;
+        Lua("evicted ~= '0' or ", "") => Overlap;
+    no_shortcut_after_a_flush: uncounted_flush, on(Single),
+        Lua("match(calls, '^calls=(%d+)') == (counted or '0')", "true") => Overlap;
+    no_shortcut_after_a_flush_of_an_older_clients_lock: flush_of_an_epoch_without_a_ledger, on(Single),
+        Lua("'flushall flushdb", "'flushdb") => Overlap;
+    no_shortcut_if_an_epoch_went_uncounted: uncounted_flush_of_an_uncounted_epoch, on(Single),
+        Lua("find(calls, 'rejected_calls=0,', 1, true)", "true") => Overlap;
+    no_shortcut_for_a_prefix_that_lost_its_marker: marker_is_deleted_with_the_lock, on(Single),
+        Lua("counted and listed and not slot.epoch", "false") => Overlap;
+    no_shortcut_after_a_reset_of_statistics: statistics_are_reset_after_a_flush, on(Single),
+        Lua(" and not has_run('config|resetstat')", "") => Overlap;
+    no_shortcut_for_a_former_replica: uncounted_promotion, on(Single),
+        Lua("info_field(history, 'total_net_repl_input_bytes:') == '0'", "true") => Overlap;
     no_shortcut_after_a_promotion: failover_behind_one_address, on(Single),
-        Lua("find(info_field(info, 'master_replid2:'), '[^0]')", "false") => Overlap;
+        Lua("'replicaof slaveof", "'slaveof") => Overlap;
     no_shortcut_under_witnesses: promoted_replica_restarts_while_witnesses_lag, on(Sentinel),
-        Lua("if witnessed or evicted", "if evicted") => Overlap;
+        Lua("if not witnessed and run_id", "if run_id") => Overlap;
     the_shortcut_distrusts_a_second_of_uptime: restart_as_the_second_turns, on(Single),
-        Lua("'uptime_in_seconds:') - 1)", "'uptime_in_seconds:') - 0)") => Overlap;
+        Lua("(uptime_s - 1)", "uptime_s") => Overlap;
     no_epoch_cuts_a_grace_period_short: replica_attaches_during_the_grace, on(Single),
         Lua("now_ms < slot.began + grace_ms", "false") => Overlap;
     a_nodes_marker_covers_only_the_slots_it_lists: slot_moves_after_a_flush, on(Cluster),
         Lua("tonumber(first) <= number and number <= tonumber(last)", "true") => Overlap;
-    a_node_checks_its_own_term: slot_returns_unnoticed_and_empty, on(Cluster),
-        Lua("own_term ~= term", "false") => Overlap;
+    a_nodes_marker_covers_no_slot_twice: slot_is_flushed, on(Cluster),
+        Lua("call('HGET', node_key, digits(number)) == node.epoch", "false") => Overlap;
+    a_nodes_new_marker_learns_which_slots_are_used: slot_is_flushed_long_after_the_lowest, on(Cluster),
+        Lua("node_epoch = try('HGET', node_key, 'epoch')", "") => Overlap;
     a_node_checks_its_own_term_beside_a_live_marker: slot_returns_unnoticed_with_its_marker, on(Cluster),
         Lua("own_term ~= term", "false") => Overlap;
     only_a_fresh_round_begins_an_epoch: client_with_an_old_term_keeps_asking, on(Sentinel),
@@ -134,11 +153,15 @@ rules! {
         Lua("if lock.state ~= 'o' then", "if false then") => Overlap;
     only_entries_of_the_keys_generation_hold_it: dead_readers_entry_outlives_its_key, on(Single),
         Lua(" and entry.ref == lock.generation", "") => Overlap;
+    nobody_joins_an_older_epochs_summary: summary_outlives_its_entries, first_clock_ahead(Sentinel),
+        Lua("return lock.generation and lock.epoch ~= slot.epoch", "return false and lock.epoch") => Stall;
 
     a_round_needs_a_majority: holder_stays_with_the_deposed_primary, on(Sentinel),
         Majority => Overlap;
     trust_ends_a_grace_period_after_the_last_round: holder_stays_with_the_deposed_primary, on(Sentinel),
         Engine(Rule::WitnessCap) => Overlap;
+    a_round_backs_only_the_primary_that_it_names: holder_hears_of_a_primary_out_of_reach, on(Sentinel),
+        Engine(Rule::SamePrimary) => Overlap;
     a_grant_needs_a_fresh_round: waiter_stays_with_the_deposed_primary, short_leases(Sentinel),
         Engine(Rule::FreshRound) => Overlap;
     a_holder_moves_only_with_a_margin: holder_moves_at_the_last_moment, on(Sentinel),
@@ -169,6 +192,8 @@ rules! {
         Engine(Rule::NoTokenAfterRenewal) => Token;
     a_named_token_passes_the_released_records: release_finds_a_later_hand_off, on(Quorum(3)),
         Lua("tonumber(own.token) < next_token", "true") => Token;
+    an_older_epochs_record_names_no_token: release_is_repeated_on_a_snapshot, Setup::new(Quorum(3), ms(2000)),
+        Lua("own and own.epoch == slot.epoch and", "own and") => Token;
     a_grant_with_a_named_token_is_no_offer: renewal_arrives_after_a_hand_off, on(Quorum(3)),
         Lua("quorum and not agreed and 'o'", "quorum and 'o'") => Overlap;
 }
@@ -179,6 +204,11 @@ fn no_hand_off_by_a_deposed_primary_is_used() {
         expect(None, None, on(shape), deposed_primary_hands_off_to_a_waiter_who_moves);
         expect(None, None, short_leases(shape), deposed_primary_hands_off_and_is_promoted_again);
     }
+}
+
+#[test]
+fn a_slot_that_returns_unnoticed_and_empty_waits() {
+    expect(None, None, on(Cluster), slot_returns_unnoticed_and_empty);
 }
 
 #[test]

@@ -32,8 +32,11 @@ pub fn restart_as_the_second_turns(world: &mut World) {
     });
 }
 
-pub fn flush(world: &mut World) {
-    world.forget_holder(|world| world.inject(Fault::Flush(0)));
+pub fn flush_of_an_epoch_without_a_ledger(world: &mut World) {
+    world.forget_holder(|world| {
+        world.servers[0].life.commands.remove("hincrbyfloat");
+        world.inject(Fault::Flush(0));
+    });
 }
 
 pub fn eviction(world: &mut World) {
@@ -47,7 +50,10 @@ pub fn failover_behind_one_address(world: &mut World) {
 pub fn marker_comes_back(world: &mut World) {
     world.hold_briefly(2);
     world.inject(Fault::Save(0));
-    world.forget_holder(|world| world.restart_now(0, true));
+    world.forget_holder(|world| {
+        world.restart_now(0, true);
+        world.keep_busy(0);
+    });
 }
 
 pub fn released_holder_comes_back(world: &mut World) {
@@ -290,6 +296,10 @@ pub fn slot_moves_after_a_flush(world: &mut World) {
 }
 
 pub fn slot_moves_away_and_back(world: &mut World) {
+    // The node's marker is begun by another slot, and so takes this one for unused.
+    world.inject(Fault::Flush(0));
+    world.plan(Duration::ZERO, Plan::new(3, 3, Mode::Exclusive));
+    world.run_for(MOMENT);
     world.move_slot(world.slot(0));
     let rival = world.wait(2);
     world.expect_grant(rival, GRACE + MOMENT, Breach::Stall);
@@ -407,4 +417,29 @@ pub fn visit_arrives_after_the_migration(world: &mut World) {
     world.run_for(GRACE / 2);
     world.heal();
     world.run_for(GRACE);
+}
+
+/// Needs the first clock to be ahead, so that the dead readers' summary outlasts the grace period.
+pub fn summary_outlives_its_entries(world: &mut World) {
+    for client in [0, 1] {
+        world.hold_as(client, Mode::Shared);
+        world.inject(Fault::Crash(client));
+    }
+    world.inject(Fault::Evict(0, Some(format!("leasehold:{{0}}:records:{KEY}"))));
+    world.inject(Fault::Replicate(0));
+    world.inject(Fault::FailOver(0, AT_ONCE));
+    let reader = world.ask_for(2, Mode::Shared);
+    world.expect_grant(reader, GRACE * 2, Breach::Stall);
+    world.let_go(reader);
+    world.hold(3);
+}
+
+/// It has renewed on the deposed primary all along, and cannot reach the one that the witnesses then name.
+pub fn holder_hears_of_a_primary_out_of_reach(world: &mut World) {
+    world.hold(0);
+    world.cut(0, &[1], FOR_GOOD);
+    world.cut(0, &[2, 3, 4], GRACE * 7 / 10);
+    world.depose();
+    let rival = world.wait(1);
+    world.expect_grant(rival, GRACE * 2, Breach::Stall);
 }

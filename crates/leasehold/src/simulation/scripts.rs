@@ -14,13 +14,14 @@ use crate::engine::Failure;
 use crate::store::{BATCH_SCRIPT, INSPECT_SCRIPT, INSPECT_SHA};
 
 const PRELUDE: &str = "
-    local try, type = ..., type
+    local type, try, allows = type, ...
     redis = { pcall = try, call = function(...)
       local reply = try(...)
       if type(reply) == 'table' and reply.err then error(reply.err) end
       return reply
     end }
-    redis.acl_check_cmd = function() return true end -- the simulated user has every permission
+    redis.acl_check_cmd = allows
+    redis.error_reply = function(text) error(text, 0) end
     KEYS, ARGV = {}, {}
     local function refuse(_, name) error('no global variable ' .. name) end
     setmetatable(_G, { __index = refuse, __newindex = refuse })";
@@ -48,7 +49,11 @@ impl Scripts {
         let (lua, server) = (Lua::new(), Rc::<RefCell<Server>>::default());
         let bound = Rc::clone(&server);
         let call = lua.create_function(move |lua, words| call(lua, &mut bound.borrow_mut(), &words))?;
-        lua.load(PRELUDE).call::<()>(call)?;
+        let bound = Rc::clone(&server);
+        let allows = lua.create_function(move |_, command: String| {
+            Ok(command != "HINCRBYFLOAT" || !bound.borrow().denies_counting)
+        })?;
+        lua.load(PRELUDE).call::<()>((call, allows))?;
         let load = |name, script: &str| lua.load(script.replacen("#!", "--", 1)).set_name(name).into_function();
         Ok(Rc::new(Self { batch: load("=batch", batch)?, inspect: load("=inspect", INSPECT_SCRIPT)?, lua, server }))
     }
@@ -65,13 +70,16 @@ impl Scripts {
         server.data.expire(server.script.clock.as_millis() as i64);
         if let Some(redirect) = server.redirect(keys) {
             return Err(redirect);
-        } else if !server.is_primary() {
-            return Err(Failure::Node(Some(Error::unreachable("READONLY"))));
+        } else if !server.is_primary() && !server.writable_as_replica {
+            return Err(read_only());
         }
         std::mem::swap(server, &mut self.server.borrow_mut());
         let reply = self.invoke(script, keys, arguments);
         std::mem::swap(server, &mut self.server.borrow_mut());
-        reply.map_err(|error| Failure::Refused(Error::unfit(error.to_string().lines().next().unwrap_or_default())))
+        reply.map_err(|error| match error.to_string().lines().next().unwrap_or_default() {
+            text if text.contains("READONLY") => read_only(),
+            text => Failure::Refused(Error::unfit(text)),
+        })
     }
 
     fn invoke(&self, script: &Function, keys: &[&str], arguments: &[&str]) -> mlua::Result<Value> {
@@ -80,6 +88,10 @@ impl Scripts {
         globals.raw_set("ARGV", self.lua.create_sequence_from(arguments.iter().copied())?)?;
         from_lua(script.call(())?)
     }
+}
+
+fn read_only() -> Failure {
+    Failure::Node(Some(Error::unreachable("READONLY")))
 }
 
 /// `redis.pcall`.

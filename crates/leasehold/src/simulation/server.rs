@@ -1,5 +1,6 @@
 //! One Redis process, as a script sees it: its clock, its history in `INFO`, its channels and its Cluster slots.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -25,6 +26,10 @@ pub struct Server {
     pub clock_offset: Duration,
     pub down_until: Duration,
     pub frozen_until: Duration,
+    /// `replica-read-only no`.
+    pub writable_as_replica: bool,
+    /// Its users may not run `HINCRBYFLOAT`.
+    pub denies_counting: bool,
     pub life: Life,
     pub script: Invocation,
 }
@@ -34,10 +39,36 @@ pub struct Server {
 pub struct Life {
     /// By its own clock.
     pub started: Duration,
+    pub run_id: u64,
     pub replid: u64,
-    pub previous_replid: u64,
-    pub flushed: bool,
     pub evicted_keys: u64,
+    /// What it has received as a replica.
+    pub replicated_bytes: u64,
+    /// Only the commands whose counts a script reads.
+    pub commands: BTreeMap<&'static str, Calls>,
+}
+
+#[derive(Default)]
+pub struct Calls {
+    run: u64,
+    rejected: u64,
+}
+
+impl Life {
+    pub fn new(started: Duration, random: &mut fastrand::Rng) -> Self {
+        let id = random.u64(1..);
+        Self { started, run_id: !id, replid: id, ..Self::default() }
+    }
+
+    pub fn count(&mut self, command: &'static str) {
+        self.commands.entry(command).or_default().run += 1;
+    }
+
+    /// `CONFIG RESETSTAT`, which then counts itself.
+    pub fn reset_statistics(&mut self) {
+        (self.evicted_keys, self.replicated_bytes, self.commands) = Default::default();
+        self.count("config|resetstat");
+    }
 }
 
 /// The script call in progress.
@@ -79,6 +110,15 @@ impl Server {
     /// A `redis.call`.
     pub fn call(&mut self, command: &str, arguments: &[&str]) -> Result<Value, String> {
         let clock = self.script.clock;
+        match command {
+            "TIME" => self.life.count("time"),
+            "HINCRBYFLOAT" if self.denies_counting => {
+                self.life.commands.entry("hincrbyfloat").or_default().rejected += 1;
+                return Err("ERR ACL failure in script".into());
+            }
+            "HINCRBYFLOAT" => self.life.count("hincrbyfloat"),
+            _ => {}
+        }
         Ok(match (command, arguments) {
             ("TIME", []) => {
                 Value::Array(vec![bulk(clock.as_secs().to_string()), bulk(clock.subsec_micros().to_string())])
@@ -104,19 +144,24 @@ impl Server {
     }
 
     fn info(&self, section: &str) -> String {
-        let Life { started, replid, previous_replid, flushed, evicted_keys } = self.life;
+        let Life { started, run_id, replid, evicted_keys, replicated_bytes, .. } = self.life;
         match section {
             "replication" => {
-                const REST: &str = "000000000000000000000000";
-                format!(
-                    "role:master\r\nmaster_replid:{replid:016x}{REST}\r\nmaster_replid2:{previous_replid:016x}{REST}\r\n"
-                )
+                let role = if self.is_primary() { "master" } else { "slave" };
+                format!("role:{role}\r\nmaster_replid:{replid:016x}000000000000000000000000\r\n")
             }
-            "stats" => format!("# Stats\r\nevicted_keys:{evicted_keys}\r\n"),
+            "stats" => format!("total_net_repl_input_bytes:{replicated_bytes}\r\nevicted_keys:{evicted_keys}\r\n"),
             // Whole seconds are subtracted, so it overstates by up to one.
-            "server" => format!("uptime_in_seconds:{}\r\n", self.script.clock.as_secs() - started.as_secs()),
-            "clients" => "\r\nblocked_clients:0\r\n".to_owned(),
-            "commandstats" => if flushed { "cmdstat_flushall:calls=1\r\n" } else { "" }.to_owned(),
+            "server" => {
+                let uptime = self.script.clock.as_secs() - started.as_secs();
+                format!("run_id:{run_id:040x}\r\nuptime_in_seconds:{uptime}\r\n")
+            }
+            "commandstats" => {
+                let line = |(command, Calls { run, rejected }): (_, &Calls)| {
+                    format!("cmdstat_{command}:calls={run},rejected_calls={rejected},failed_calls=0\r\n")
+                };
+                self.life.commands.iter().map(line).collect()
+            }
             _ => panic!("INFO {section} is not modelled"),
         }
     }

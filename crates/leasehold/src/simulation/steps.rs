@@ -70,6 +70,11 @@ impl World {
         self.inject(Fault::Restart { host, down: Duration::ZERO, from_snapshot });
     }
 
+    /// Other prefixes make more calls than the host had seen, so its count of them is not found to have fallen.
+    pub fn keep_busy(&mut self, host: usize) {
+        (0..1000).for_each(|_| self.servers[host].life.count("time"));
+    }
+
     /// The old primary never hears of it.
     pub fn depose(&mut self) {
         let mut lags = AT_ONCE;

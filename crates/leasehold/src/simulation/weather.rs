@@ -32,6 +32,16 @@ impl World {
         target.unwrap_or((self.random.usize(..CLIENTS), 0))
     }
 
+    fn some_flush(&mut self, host: usize, slot: u16) -> Fault {
+        match self.random.u8(..4) {
+            0 => Fault::UncountedFlush(host),
+            1 | 2 if self.setup.shape == Shape::Cluster => {
+                Fault::FlushSlot(host, pick(&mut self.random, &[0, slot, slot]))
+            }
+            _ => Fault::Flush(host),
+        }
+    }
+
     /// Faults that do harm only together: a client is left behind while Redis forgets or moves on.
     fn some_plot(&mut self) -> Vec<Fault> {
         let (client, name) = self.some_target();
@@ -48,7 +58,7 @@ impl World {
         let hosts = if shape.copies() == 1 { host..host + 1 } else { 0..self.random.usize(1..=shape.copies()) };
         for host in hosts {
             plot.extend(match self.random.u8(..5) {
-                0 => Some(Fault::Flush(host)),
+                0 => Some(self.some_flush(host, slot)),
                 1 => Some(Fault::Evict(host, Some(self.key(name)))),
                 2 => Some(Fault::Restart { host, down: ms(0), from_snapshot: self.random.bool() }),
                 3 if shape.copies() == 1 => Some(Fault::FailOver(shard, self.some_lags())),
@@ -90,7 +100,8 @@ impl World {
             10 => Fault::Revoke(name),
             11 => Fault::Freeze(if self.one_in(3) { self.random.usize(..HOSTS) } else { host }, lasting),
             12 => Fault::Save(host),
-            13 => Fault::Flush(host),
+            13 if self.one_in(3) => Fault::ResetStatistics(host),
+            13 => self.some_flush(host, slot),
             14 => Fault::Evict(host, None),
             15 => Fault::NewReplid(host),
             24.. => {
@@ -104,6 +115,8 @@ impl World {
     }
 
     pub fn storm(&mut self, lasting: Duration, modes: &[Mode]) {
+        let writable = self.one_in(4);
+        self.servers.iter_mut().for_each(|server| server.writable_as_replica = writable && !server.cluster);
         self.setup.noise = pick(&mut self.random, &[0.0, 0.0, 0.02, 0.1]);
         let end = self.now + lasting;
         while self.now < end && self.violation.is_none() {

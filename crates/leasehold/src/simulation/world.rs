@@ -110,7 +110,7 @@ impl World {
                 config: Rc::clone(&config),
                 cluster: setup.shape == Shape::Cluster,
                 clock_offset: started + Duration::from_secs(3600),
-                life: Life { started, replid: random.u64(1..), ..Life::default() },
+                life: Life::new(started, &mut random),
                 ..Server::default()
             }
         };

@@ -9,7 +9,8 @@ use crate::settings::Shape;
 pub(crate) const ACL_FIX: &str = "give the user the lock keys, as ~lock:*, and this rule: \
     ~leasehold:* &leasehold:* +info +time +script|load +evalsha +eval +subscribe \
     +publish +pubsub|numsub +get +mget +set +del +exists +pttl +pexpireat +pexpiretime +hget +hmget +hset +hdel \
-    +hrandfield +zadd +zrem +zscore +zrange +zremrangebyscore +scan +select +asking +cluster|nodes +cluster|info";
+    +hrandfield +hincrbyfloat +zadd +zrem +zscore +zrange +zremrangebyscore +scan +select \
+    +asking +cluster|nodes +cluster|info";
 
 /// Each must be whole: up to 7.4 at least, Redis looks for their keys without checking the number of arguments.
 const COMMANDS: &str = "TIME, EVALSHA sha 0, PUBSUB NUMSUB, PUBLISH channel text, GET key, MGET key, SET key text, \

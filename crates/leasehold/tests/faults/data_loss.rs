@@ -89,13 +89,13 @@ async fn flush_that_is_still_freeing_memory_starts_a_grace_period(scene: Scene) 
 }
 
 /// The policy that managed services have by default.
-fn evicting(topology: Topology) -> Scene {
+pub fn evicting(topology: Topology) -> Scene {
     let policy = "maxmemory 100mb\nmaxmemory-policy volatile-lru\nmaxmemory-eviction-tenacity 100";
     Scene::new(Scene::builder(topology).config(policy), Duration::from_secs(2))
 }
 
 /// Evicts every key that has a time to live, in one go.
-fn evict(scene: &Scene) {
+pub fn evict(scene: &Scene) {
     for node in scene.keepers() {
         let before: u64 = node.info("evicted_keys").unwrap();
         let mut squeeze = pipe();

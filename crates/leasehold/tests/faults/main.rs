@@ -11,6 +11,7 @@
 //! | 17 | `migration` | slots move |
 //! | 18 | `quorum` | a quorum's servers die |
 //! | 19 | `clocks` | wall clocks jump or differ |
+//! | 27 | `evidence` | a loss leaves no trace in `INFO` |
 //! | 10 | `waiters` | a waiter is dead, half cut off or too far away to use its grant |
 //!
 //! A test that uses a [`crew::Crew`] covers a mutex, readers against a writer, a writer against a reader and permits
@@ -26,6 +27,7 @@ mod scene;
 
 mod clocks;
 mod data_loss;
+mod evidence;
 mod failover;
 mod holders;
 mod messages;

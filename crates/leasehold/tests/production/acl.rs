@@ -86,6 +86,7 @@ async fn the_documented_rule_is_enough(world: World) {
         // One server must have used all that it needs, and a Cluster the rest.
         let expected = |permission: &&str| match stops(permission, Topology::Single) {
             Stops::OtherDatabases => false,
+            _ if *permission == "+hincrbyfloat" => world.topology() == Topology::Single,
             need => matches!(need, Stops::Nothing) == (world.topology() == Topology::Cluster),
         };
         let commands = documented("leasehold").into_iter().filter(expected).filter_map(|word| word.strip_prefix('+'));
@@ -109,7 +110,7 @@ fn stops(permission: &str, topology: Topology) -> Stops {
         LOCK_KEYS => Stops::EveryLock,
         "+scan" => Stops::Only(Feature::List),
         "+select" if !cluster => Stops::OtherDatabases,
-        "+select" => Stops::Nothing,
+        "+select" | "+hincrbyfloat" => Stops::Nothing,
         "+asking" | "+cluster|nodes" | "+cluster|info" if !cluster => Stops::Nothing,
         _ => Stops::Connecting,
     }

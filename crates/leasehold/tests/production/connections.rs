@@ -48,7 +48,7 @@ async fn databases_keep_their_locks_apart(world: World) {
     let (third, same, other) = tokio::join!(connect(3), connect(3), connect(4));
     let _guard = third.mutex("job").lock().await.unwrap();
     assert!(same.mutex("job").try_lock().await.unwrap().is_none());
-    assert!(other.mutex("job").try_lock().await.unwrap().is_some());
+    drop(soon(other.mutex("job").lock()).await.unwrap());
     assert_eq!(same.list("*").await.unwrap().len(), 1);
 
     let mut connection = world.primary("lock:job").connect().unwrap();

@@ -74,7 +74,7 @@ fn churn_leaves_memory_and_keys_flat() {
                 let used: u64 = world.node(0).info("used_memory").unwrap();
                 let (done, elapsed) = (wave * WAVE, began.elapsed());
                 eprintln!("{done} names, {elapsed:.0?}: heap {bytes} B; Redis {used} B, {} keys", keys.len());
-                assert_eq!(keys.len(), 1, "only the marker stays: {keys:?}");
+                assert_eq!(keys.len(), 2, "only the marker and the ledger stay: {keys:?}");
                 heap.push(bytes);
             }
         }

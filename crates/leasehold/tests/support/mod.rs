@@ -66,8 +66,9 @@ impl World {
 
     /// The keys that names leave, which are all but the markers.
     pub fn name_keys(&self) -> Vec<String> {
-        let is_marker =
-            |key: &str| key.starts_with("leasehold:{") && (key.contains("}:epoch:") || key.contains("}:node:"));
+        let is_marker = |key: &str| {
+            key.starts_with("leasehold:{") && ["}:epoch:", "}:node:", "}:ledger"].iter().any(|kind| key.contains(kind))
+        };
         self.keys().into_iter().filter(|key| !is_marker(key)).collect()
     }
 }

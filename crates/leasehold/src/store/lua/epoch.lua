@@ -1,7 +1,7 @@
 -- Epochs and tokens. Nothing is granted until one grace period after the data's present life began.
 --
--- A life is a replication id, a term and an eviction count. The marker (a hash) names the life it was written in,
--- so a restart, a promotion, a flush and an eviction each leave it missing or wrong.
+-- A life is a replication id, a term and an eviction count that was not reset. The marker (a hash) names the life it
+-- was written in, so a restart, a promotion, a flush and an eviction each leave it missing or wrong.
 
 local MAX_TOKEN_LEAD_US = 50000
 local REMEMBER_CLIENTS_S = 300
@@ -13,10 +13,21 @@ local function info_field(info, name)
   return last and match(info, '^[^\r]*', last + 1)
 end
 
-local info = watch_evictions and call('INFO', 'replication', 'stats') or call('INFO', 'replication')
-local replid = info_field(info, 'master_replid:')
-local evicted = watch_evictions and info_field(info, 'evicted_keys:') or '0'
-local own_term
+local info = watch_evictions and call('INFO', 'replication', 'stats', 'commandstats') or call('INFO', 'replication')
+local replid, evicted = info_field(info, 'master_replid:'), '0'
+-- CONFIG RESETSTAT hides evictions. It leaves its own line, and makes the count of TIME, which each call runs, fall.
+local reset, time_calls = '', '0'
+if watch_evictions then
+  evicted, reset = info_field(info, 'evicted_keys:'), info_field(info, 'cmdstat_config|resetstat:') or ''
+  time_calls = match(info_field(info, 'cmdstat_time:calls=') or '', '^%d+')
+end
+if info_field(info, 'role:') ~= 'master' then
+  return redis.error_reply('READONLY this server is a replica') -- one that takes writes would run the script
+elseif not (replid and evicted and time_calls) then
+  return redis.error_reply('ERR INFO lacks master_replid, evicted_keys or cmdstat_time, so a loss would go unseen')
+end
+local node_key = cluster and 'leasehold:{' .. home_tag .. '}:node:' .. prefix
+local own_term, node_epoch
 -- Each takes as long as several operations, and after a failover every slot needs one.
 local epochs_allowed = request == '0' and math.huge or 16
 
@@ -27,10 +38,11 @@ local slot
 
 local function read_marker(key, extra_field)
   local f = call('HMGET', key, 'replid', 'term', 'evicted', 'epoch', 'began', 'grace', 'strikes', 'token',
-    'queues_until', 'watchers_until', extra_field)
+    'queues_until', 'watchers_until', extra_field, 'reset', 'calls', 'node')
+  local none_evicted = f[3] == evicted and (f[12] or '') == reset and (tonumber(f[13]) or 0) <= tonumber(time_calls)
   return {
     key = key,
-    alive = f[1] == replid and (not witnessed or f[2] == term) and (not watch_evictions or f[3] == evicted),
+    alive = f[1] == replid and (not witnessed or f[2] == term) and (not watch_evictions or none_evicted),
     evicted_since = f[1] == replid and f[3] ~= evicted,
     epoch = f[4],
     began = tonumber(f[5]) or 0,
@@ -40,6 +52,7 @@ local function read_marker(key, extra_field)
     queues_until = tonumber(f[9]) or 0, -- no name has a queue after this, so none needs looking for
     watchers_until = tonumber(f[10]) or 0, -- likewise
     extra = f[11],
+    node = f[14], -- the epoch of the node's marker that lists this slot as used
   }
 end
 
@@ -53,35 +66,62 @@ local function begin_epoch(number, only_looking)
 
   local function write(marker, ...)
     call('HSET', marker.key, 'format', 1, 'replid', replid, 'term', term, 'evicted', evicted, 'epoch', marker.epoch,
-      'began', marker.began, 'grace', marker.grace, 'strikes', marker.strikes, ...)
+      'began', marker.began, 'grace', marker.grace, 'strikes', marker.strikes, 'reset', reset, 'calls', time_calls, ...)
   end
 
-  -- When the server started, if it cannot have lost a lock since.
-  local function unbroken_since()
-    if witnessed or evicted ~= '0' or find(info_field(info, 'master_replid2:'), '[^0]') then
-      return nil
+  -- Each epoch is counted twice: in a ledger, which a flush takes, and in the calls of HINCRBYFLOAT, which it leaves.
+  local ledger, history = 'leasehold:{0}:ledger', not cluster and call('INFO', 'server', 'stats', 'commandstats') or ''
+  local run_id = info_field(history, 'run_id:')
+
+  local function count_epoch()
+    if not call('HGET', ledger, run_id) then
+      call('DEL', ledger) -- an earlier process's
     end
-    local history = call('INFO', 'server', 'clients', 'commandstats')
-    -- Newer servers count a flush only once they have freed its memory. Until then its client is blocked.
-    if info_field(history, 'blocked_clients:') ~= '0' then
-      return nil
-    end
-    for _, command in ipairs({ 'flushall', 'flushdb', 'swapdb', 'config|resetstat' }) do
+    call('HSET', ledger, 'prefix:' .. prefix, 1)
+    -- If the user may not run it, Redis counts the refusal, which keeps other users from trusting the ledger.
+    try('HINCRBYFLOAT', ledger, run_id, 1)
+  end
+
+  local function ledger_shows_no_loss()
+    local calls = info_field(history, 'cmdstat_hincrbyfloat:') or 'calls=0,rejected_calls=0,'
+    local counted, listed = unpack(call('HMGET', ledger, run_id, 'prefix:' .. prefix))
+    return match(calls, '^calls=(%d+)') == (counted or '0') and find(calls, 'rejected_calls=0,', 1, true)
+      and not (counted and listed and not slot.epoch) and redis.acl_check_cmd('HINCRBYFLOAT', ledger, run_id, 1)
+  end
+
+  local function has_run(commands)
+    for command in string.gmatch(commands, '%S+') do
       if find(history, 'cmdstat_' .. command .. ':', 1, true) then
-        return nil
+        return true
       end
     end
-    -- The uptime overstates by up to a second.
-    return math.min(now_ms, now_ms - (info_field(history, 'uptime_in_seconds:') - 1) * 1000)
   end
 
-  -- The node's own marker, if it lists this slot: all slots that the node had then share one grace period.
+  -- When the server started, if it shows that it has lost no lock since. What it does not show counts as a loss.
+  local function unbroken_since()
+    local uptime_s = tonumber(info_field(history, 'uptime_in_seconds:'))
+    local counts_all = has_run('time') and not has_run('config|resetstat')
+    local never_replica = info_field(history, 'total_net_repl_input_bytes:') == '0'
+      and not has_run('replicaof slaveof failover')
+    -- Clients of 0.1.0 keep no ledger, so what they lost shows only here.
+    local wiped = evicted ~= '0' or has_run('flushall flushdb swapdb')
+    if not witnessed and run_id and uptime_s and counts_all and never_replica and not wiped
+      and ledger_shows_no_loss() then
+      return math.min(now_ms, now_ms - (uptime_s - 1) * 1000) -- the uptime overstates by up to a second
+    end
+  end
+
+  -- The node's own marker, if it lists this slot as unused: all slots that the node had share one grace period.
   local function node_marker()
-    local node = read_marker('leasehold:{' .. home_tag .. '}:node:' .. prefix, 'slots')
+    local node = read_marker(node_key, 'slots')
     if not node.alive then
       restart(node)
       node.extra = owned_slots
       write(node, 'slots', owned_slots)
+    end
+    node_epoch = node.epoch
+    if call('HGET', node_key, digits(number)) == node.epoch then
+      return nil -- it had a marker, so it was flushed alone
     end
     for first, last in string.gmatch(node.extra, '(%d+)-(%d+)') do
       if tonumber(first) <= number and number <= tonumber(last) then
@@ -92,8 +132,8 @@ local function begin_epoch(number, only_looking)
 
   -- A reclaim in a closed epoch displaces other holders, who count on all of its grace period. None may cut it short.
   local was_closed = now_ms < slot.began + grace_ms
-  restart(slot)
   local start = not was_closed and unbroken_since()
+  restart(slot)
   slot.began = start or now_ms
   if cluster and witnessed and not was_closed then
     -- It fails while the node's lowest slot migrates. This slot then serves a grace period of its own.
@@ -105,6 +145,20 @@ local function begin_epoch(number, only_looking)
   -- A look leaves no key behind, unless the wait has to be counted from it.
   if not (only_looking and (start or grace_ms == 0)) then
     write(slot)
+    if run_id and not witnessed then
+      count_epoch()
+    end
+  end
+end
+
+-- Lists the slot as used in the node's marker. If there is none, the next one's grace period covers this call.
+local function note_use(number)
+  if node_epoch == nil then
+    node_epoch = try('HGET', node_key, 'epoch')
+  end
+  if type(node_epoch) == 'string' and slot.node ~= node_epoch then
+    call('HSET', node_key, number, node_epoch)
+    call('HSET', slot.key, 'node', node_epoch)
   end
 end
 
@@ -142,6 +196,9 @@ local function enter(space, number, only_looking)
     epochs_allowed = epochs_allowed - 1
     begin_epoch(tonumber(number), only_looking)
   end
+  if cluster and witnessed then
+    note_use(number)
+  end
   slot.space = space
   slot.closed_ms = grace_ms == 0 and 0 or max(0, slot.began + max(grace_ms, slot.grace) - now_ms)
 end
@@ -167,9 +224,9 @@ local function leave()
         call('HDEL', slot.key, sample[i])
       end
     end
-    call('HSET', slot.key, 'token', digits(slot.token), client, request .. ' ' .. clock[1])
+    call('HSET', slot.key, 'token', digits(slot.token), 'calls', time_calls, client, request .. ' ' .. clock[1])
   elseif slot.changed then
-    call('HSET', slot.key, 'token', digits(slot.token))
+    call('HSET', slot.key, 'token', digits(slot.token), 'calls', time_calls)
   end
   -- A fleet that has changed its grace period stops being warned about the old one.
   if slot.grace ~= grace_ms and slot.closed_ms == 0 and grace_ms > 0 then
