@@ -85,6 +85,7 @@ impl From<Error> for Failure {
             Error::Invalid { .. } | Error::Unsupported { .. } | Error::PermitMismatch { .. } => Exit::Usage,
             Error::Denied { .. } => Exit::Denied,
             Error::Lost { .. } => Exit::Lost,
+            Error::Exhausted { .. } => Exit::System,
             Error::Foreign { .. } => Exit::Busy,
             _ => Exit::Unavailable,
         };

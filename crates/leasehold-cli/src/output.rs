@@ -41,6 +41,11 @@ pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
+/// Runs `write` on another thread, so that renewals and signals go on while nobody reads stderr.
+pub async fn aside(write: impl FnOnce() + Send + 'static) {
+    let _ = tokio::task::spawn_blocking(write).await;
+}
+
 /// Shows the library's warnings, and more with each `-v`.
 pub fn log_to_stderr(verbose: u8) {
     let level = match verbose {

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{FutureExt, TryFutureExt};
+use tokio::runtime::Handle;
 
-use crate::driver::{Core, Driver, Shared};
+use crate::driver::Session;
 use crate::settings::{DEFAULT_GRACE, DEFAULT_LEASE, DEFAULT_PREFIX, Settings, check_texts};
 use crate::topology::{Address, Connector, CredentialsCallback};
 use crate::{Client, Credentials, Error, blocking};
@@ -122,7 +123,9 @@ impl Builder {
         })
     }
 
-    /// Whether `connect` waits for a grace period in progress to end, as it does by default.
+    /// Whether `connect` waits for a failover or a grace period in progress to end, as it does by default.
+    ///
+    /// If not, it returns once a server or a majority of the witnesses has answered.
     pub fn wait_out_grace(mut self, wait: bool) -> Self {
         self.wait_out_grace = wait;
         self
@@ -130,11 +133,10 @@ impl Builder {
 
     /// Connects, as [`Client::connect`] does.
     pub async fn connect(self) -> Result<Client, Error> {
-        let runtime = tokio::runtime::Handle::try_current().map_err(|_| {
+        let runtime = Handle::try_current().map_err(|_| {
             Error::invalid("the async client needs a tokio runtime; outside one, use leasehold::blocking::Client")
         })?;
-        let (client, driver) = self.assemble()?;
-        runtime.spawn(driver.run());
+        let client = self.start(Some(runtime))?;
         client.until_ready(self.wait_out_grace).await?;
         Ok(client)
     }
@@ -144,8 +146,15 @@ impl Builder {
         blocking::Client::start(&self)
     }
 
-    /// A client that has done no I/O yet, and the driver that it needs.
-    pub(crate) fn assemble(&self) -> Result<(Client, Driver), Error> {
+    /// A client that has done no I/O yet. It works on `runtime`, or else on a thread of its own.
+    pub(crate) fn start(&self, runtime: Option<Handle>) -> Result<Client, Error> {
+        let (settings, connector) = self.assemble()?;
+        let session = Session::new(settings, Arc::new(connector));
+        session.start(runtime)?;
+        Ok(Client { session })
+    }
+
+    pub(crate) fn assemble(&self) -> Result<(Settings, Connector), Error> {
         let address = self.address.as_ref().map_err(Error::clone)?;
         let options = &address.options;
         // Before they are copied.
@@ -160,10 +169,6 @@ impl Builder {
             allow_eviction: options.allow_eviction,
         };
         settings.check()?;
-        let id =
-            getrandom::u64().map_err(|error| Error::unfit(format!("the system gives no random numbers: {error}")))?;
-        let shared = Arc::new(Shared::new(settings, Connector::new(address.clone(), self.callback.clone())?, id));
-        let driver = Driver::new(Arc::clone(&shared));
-        Ok((Client { core: Arc::new(Core { shared, thread: Default::default() }) }, driver))
+        Ok((settings, Connector::new(address.clone(), self.callback.clone())?))
     }
 }

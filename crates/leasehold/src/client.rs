@@ -6,19 +6,22 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 
-use crate::driver::{Core, Shared};
+use crate::driver::{Session, Shared};
 use crate::engine::{PATIENCE, SHORTEST_TIMEOUT};
 use crate::operator::grace_left;
 use crate::store::{Claim, Look, Sight};
-use crate::{Builder, Election, Error, Mode, MultiLock, Mutex, RwLock, Semaphore, telemetry};
+use crate::telemetry::Event;
+use crate::topology::Panel;
+use crate::{Builder, Election, Error, Mode, MultiLock, Mutex, RwLock, Semaphore};
 
 /// A connection to Redis that takes locks and keeps them renewed. Clones share it.
 ///
 /// It works on the tokio runtime on which it was connected, for as long as any clone, lock or guard exists. If that
-/// runtime is blocked, nothing is renewed, and guards report their loss.
+/// runtime is blocked, nothing is renewed, and guards report their loss. In a forked child it connects anew, on a
+/// thread of its own, and inherited guards are lost.
 #[derive(Clone)]
 pub struct Client {
-    pub(crate) core: Arc<Core>,
+    pub(crate) session: Arc<Session>,
 }
 
 impl fmt::Debug for Client {
@@ -30,7 +33,7 @@ impl fmt::Debug for Client {
 }
 
 impl Client {
-    /// Connects, checks that the deployment can keep locks, and waits out a grace period in progress.
+    /// Connects, checks that the deployment can keep locks, and waits out a failover or a grace period in progress.
     ///
     /// | address | topology |
     /// | --- | --- |
@@ -44,7 +47,8 @@ impl Client {
     /// # Errors
     ///
     /// [`Error::Invalid`], [`Error::Unreachable`], [`Error::Unfit`], [`Error::Denied`] or [`Error::Evicting`]. It fails
-    /// at once on a refusal and after a few seconds of silence. Once connected, the client reconnects by itself.
+    /// at once on a refusal and after a few seconds of silence, unless the witnesses answer: then it waits as
+    /// [`ready`](Self::ready) does. Once connected, the client reconnects by itself.
     pub async fn connect(address: impl AsRef<str>) -> Result<Self, Error> {
         Self::builder(address).connect().await
     }
@@ -85,6 +89,18 @@ impl Client {
         self.shared().settings.lease
     }
 
+    /// Waits until Redis can serve, for as long as a failover can take there. It does not wait for a grace period.
+    ///
+    /// That time is three times `down-after-milliseconds` or `cluster-node-timeout`, plus 9 s. Without witnesses, or
+    /// if no majority of them answers, it makes one check.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`connect`](Self::connect).
+    pub async fn ready(&self) -> Result<(), Error> {
+        self.probe_through_failover().await.map(drop)
+    }
+
     /// Releases every lock and ends every wait of this client and its clones, and waits until Redis has confirmed
     /// that, or has been silent for 2.5 s.
     ///
@@ -94,8 +110,12 @@ impl Client {
         let _ = self.shared().finished.subscribe().wait_for(|&finished| finished).await;
     }
 
+    pub(crate) fn session(&self) -> &Arc<Session> {
+        self.session.current()
+    }
+
     pub(crate) fn shared(&self) -> &Shared {
-        &self.core.shared
+        &self.session().shared
     }
 
     pub(crate) fn claim(&self, name: &str, mode: Mode) -> Result<Claim, Error> {
@@ -138,19 +158,42 @@ impl Client {
         }
     }
 
-    pub(crate) async fn until_ready(&self, wait_out_grace: bool) -> Result<(), Error> {
-        let mut left = match self.probe_patiently().await {
-            // An operator must still be able to look at such a server.
-            Err(Error::Evicting) if !wait_out_grace => return Ok(()),
-            probed => probed?,
-        };
-        if wait_out_grace && !left.is_zero() {
-            telemetry::grace_began(left);
+    /// How long the primaries may stay away after `error`. `None` if the address may be wrong.
+    async fn longest_failover(&self, error: &Error) -> Option<Duration> {
+        let Shared { connector, settings, .. } = self.shared();
+        if !settings.shape.fails_over() || !matches!(error, Error::Unreachable { .. }) {
+            return None;
         }
-        while wait_out_grace && !left.is_zero() {
+        Panel::new(Arc::clone(connector), settings.grace).longest_failover().await
+    }
+
+    async fn probe_through_failover(&self) -> Result<Duration, Error> {
+        let (began, mut probed) = (Instant::now(), self.probe_patiently().await);
+        let Err(error) = &probed else { return probed };
+        let longest = self.longest_failover(error).await.unwrap_or_default();
+        while matches!(probed, Err(Error::Unreachable { .. })) && began.elapsed() < longest {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            probed = self.probe().await;
+        }
+        probed
+    }
+
+    pub(crate) async fn until_ready(&self, wait_out_grace: bool) -> Result<(), Error> {
+        if !wait_out_grace {
+            return match self.probe_patiently().await {
+                // An operator must still be able to look at such a server.
+                Ok(_) | Err(Error::Evicting) => Ok(()),
+                Err(error) => self.longest_failover(&error).await.map(drop).ok_or(error),
+            };
+        }
+        let mut opens_in = self.probe_through_failover().await?;
+        if !opens_in.is_zero() {
+            self.shared().telemetry.report(Event::GraceBegan { opens_in });
+        }
+        while !opens_in.is_zero() {
             // Looked at meanwhile, so that a server that keeps evicting is reported soon.
-            tokio::time::sleep(left.min(Duration::from_secs(1))).await;
-            left = self.probe_patiently().await?;
+            tokio::time::sleep(opens_in.min(Duration::from_secs(1))).await;
+            opens_in = self.probe_through_failover().await?;
         }
         Ok(())
     }

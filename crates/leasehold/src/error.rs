@@ -118,6 +118,13 @@ pub enum Error {
         limit: usize,
     },
 
+    /// This process may not open another connection or start another thread.
+    #[error("{message}")]
+    Exhausted {
+        /// What failed, and which limit to raise.
+        message: String,
+    },
+
     /// The client was closed, or the runtime that it ran on has ended.
     #[error("the client is closed, or the runtime that it was connected on has ended; connect a new one")]
     Closed,
@@ -141,13 +148,19 @@ impl Error {
         Self::OutcomeUnknown { message }
     }
 
+    pub(crate) fn exhausted(action: &str, error: &std::io::Error) -> Self {
+        let fix = "raise the limit on open files (`ulimit -n`) or on threads (`ulimit -u`)";
+        Self::Exhausted { message: format!("cannot {action}: {error}; {fix}") }
+    }
+
     pub(crate) fn odd_reply() -> Self {
         Self::unfit("Redis sent a reply that leasehold cannot read; connect to Redis 7.0 or later, without a proxy")
     }
 
     /// One error for the nodes that stood in the way, or for silence if none said why.
     pub(crate) fn of_nodes(errors: &[&Self]) -> Self {
-        let is_wrong = |error: &&Self| error.is_lasting() || matches!(error, Self::Unfit { .. });
+        let is_wrong =
+            |error: &&Self| error.is_lasting() || matches!(error, Self::Unfit { .. } | Self::Exhausted { .. });
         match errors {
             [] => Self::unreachable("Redis did not answer in time; check that it is running and can be reached"),
             [first, rest @ ..] if rest.is_empty() || errors.iter().all(is_wrong) => (*first).clone(),
@@ -160,7 +173,10 @@ impl Error {
 
     /// Whether waiting cannot help. A replica or an unreadable server may be a failover in progress.
     pub(crate) fn is_lasting(&self) -> bool {
-        !matches!(self, Self::Unreachable { .. } | Self::Unfit { .. } | Self::Recovering { .. })
+        !matches!(
+            self,
+            Self::Unreachable { .. } | Self::Unfit { .. } | Self::Recovering { .. } | Self::Exhausted { .. }
+        )
     }
 }
 
@@ -180,4 +196,7 @@ pub enum Loss {
     /// The client was closed, or its runtime ended.
     #[error("its client was closed, or its runtime ended")]
     Closed,
+    /// This is a forked child's copy of the guard. The parent's is unharmed.
+    #[error("this process was forked from its holder, which keeps it")]
+    Forked,
 }

@@ -193,7 +193,9 @@ fn drive_engine(shape: Shape, steps: &[Step]) -> usize {
     let wanted = [("a", Mode::Exclusive); 4].into_iter().chain([("b", Mode::Shared), ("c", Mode::Exclusive)]);
     let request = |(name, mode)| {
         let wait = if name == "c" { Duration::ZERO } else { Duration::MAX };
-        engine.request(Arc::new(Claim::new(&settings, name, mode).unwrap()), wait, now).unwrap()
+        engine
+            .request(Arc::new(Claim::new(&settings, name, mode).unwrap()), crate::engine::Patience::of(wait, now), now)
+            .unwrap()
     };
     let mut callers: Vec<_> = wanted.map(request).collect();
     for step in steps {

@@ -11,35 +11,53 @@ use futures_util::future::{Either, select};
 use tokio::sync::Notify;
 use tracing::Instrument;
 
-use crate::driver::Core;
-use crate::engine::{CallerId, Engine};
+use crate::driver::Session;
+use crate::engine::{CallerId, Engine, Patience};
 use crate::store::Claim;
 use crate::time::Time;
 use crate::{Client, Error, Loss, Token};
 
 /// A caller of the engine. Dropping it at any stage gives up what it holds or waits for.
-struct Seat {
-    core: Arc<Core>,
+struct Caller {
+    session: Arc<Session>,
     id: CallerId,
 }
 
-impl Seat {
-    fn with<T>(&self, action: impl FnOnce(&mut Engine, CallerId, Time) -> T) -> T {
-        self.core.shared.with_engine(|engine, now| action(engine, self.id, now))
+impl Caller {
+    /// `None` in a forked child, where the caller is its parent's.
+    fn with<T>(&self, action: impl FnOnce(&mut Engine, CallerId, Time) -> T) -> Option<T> {
+        let shared = &self.session.shared;
+        (!shared.is_inherited()).then(|| shared.with_engine(|engine, now| action(engine, self.id, now)))
     }
 
     /// The token once granted, and whether the grant is still valid. `None` once busy, or unlocked.
     fn poll_outcome(&self, context: &Context<'_>) -> Poll<Result<Option<(u64, bool)>, Error>> {
-        self.with(|engine, id, now| {
+        let outcome = self.with(|engine, id, now| {
             let valid = |engine: &Engine, token| (token, engine.loss(id, now).is_none());
             engine.outcome(id, context.waker()).map_ok(|token| token.map(|token| valid(engine, token)))
-        })
+        });
+        outcome.unwrap_or(Poll::Ready(Err(Error::Closed)))
     }
 }
 
-impl Drop for Seat {
+impl Drop for Caller {
     fn drop(&mut self) {
         self.with(Engine::dismiss);
+    }
+}
+
+/// Records a hold's length when it ends.
+struct HoldTimer {
+    session: Arc<Session>,
+    claim: Arc<Claim>,
+    since: Time,
+}
+
+impl Drop for HoldTimer {
+    fn drop(&mut self) {
+        if !self.session.shared.is_inherited() {
+            self.session.shared.telemetry.released(&self.claim, Time::now().since(self.since));
+        }
     }
 }
 
@@ -77,24 +95,27 @@ impl Request {
 
     /// Waits for up to `wait`. Zero is one attempt.
     pub async fn within(&self, wait: Duration) -> Result<Option<Guard>, Error> {
+        self.acquire(Patience::of(wait, Time::now())).await
+    }
+
+    pub async fn acquire(&self, patience: Patience) -> Result<Option<Guard>, Error> {
         let claim = self.claim.as_ref().map_err(Error::clone)?;
-        let core = &self.client.core;
-        let (mut deadline, mut seat) = (None::<Time>, None::<Seat>);
+        let session = self.client.session();
+        let (began, mut caller) = (Time::now(), None::<Caller>);
         let acquire = poll_fn(|context| {
-            if let Some(waiting) = &seat {
-                match (ready!(waiting.poll_outcome(context))?, seat.take()) {
-                    (Some((token, true)), Some(seat)) => {
-                        return Poll::Ready(Ok(Some(Guard { seat, token: token.into(), signal: OnceLock::new() })));
+            if let Some(waiting) = &caller {
+                match (ready!(waiting.poll_outcome(context))?, caller.take()) {
+                    (Some((token, true)), Some(caller)) => {
+                        return Poll::Ready(Ok(Some(Guard::new(caller, claim, token, began))));
                     }
                     (None, _) => return Poll::Ready(Ok(None)),
                     _ => {} // this future was not polled until its grant had run out
                 }
             }
-            let id = core.shared.with_engine(|engine, now| {
-                let wait = deadline.get_or_insert(now + wait).since(now);
-                engine.request(Arc::clone(claim), wait, now).inspect(|&id| engine.wake_on_news(id, context.waker()))
+            let id = session.shared.with_engine(|engine, now| {
+                engine.request(Arc::clone(claim), patience, now).inspect(|&id| engine.wake_on_news(id, context.waker()))
             })?;
-            seat = Some(Seat { id, core: Arc::clone(core) });
+            caller = Some(Caller { id, session: Arc::clone(session) });
             Poll::Pending
         });
         acquire.instrument(tracing::debug_span!("acquire", name = ?claim.name(), mode = ?claim.mode)).await
@@ -123,7 +144,9 @@ impl Wake for LossSignal {
 /// cover that.
 #[must_use = "the lock is released when its guard is dropped"]
 pub struct Guard {
-    seat: Seat,
+    caller: Caller,
+    // Dropped after the caller, so that no recorder can delay the release.
+    hold: HoldTimer,
     token: Token,
     signal: OnceLock<Arc<LossSignal>>,
 }
@@ -135,6 +158,19 @@ impl fmt::Debug for Guard {
 }
 
 impl Guard {
+    fn new(caller: Caller, claim: &Arc<Claim>, token: u64, asked: Time) -> Self {
+        let hold = HoldTimer { session: Arc::clone(&caller.session), claim: Arc::clone(claim), since: Time::now() };
+        hold.session.shared.telemetry.granted(claim, token, hold.since.since(asked));
+        Self { caller, hold, token: token.into(), signal: OnceLock::new() }
+    }
+
+    fn unless_forked(
+        &self,
+        action: impl FnOnce(&mut Engine, CallerId, Time) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.caller.with(action).unwrap_or_else(|| Err(Error::Lost { name: self.name(), reason: Loss::Forked }))
+    }
+
     /// The fencing token: higher than that of every earlier grant of this name.
     #[must_use]
     pub fn token(&self) -> Token {
@@ -144,7 +180,7 @@ impl Guard {
     /// The name of the lock.
     #[must_use]
     pub fn name(&self) -> String {
-        self.seat.with(|engine, id, _| engine.name(id).to_owned())
+        self.hold.claim.name().to_owned()
     }
 
     /// Tells whether the lock is still held. It reads the clock and does no I/O.
@@ -153,7 +189,7 @@ impl Guard {
     ///
     /// [`Error::Lost`], from then on.
     pub fn check(&self) -> Result<(), Error> {
-        self.seat.with(|engine, id, now| engine.check(id, now))
+        self.unless_forked(|engine, id, now| engine.check(id, now))
     }
 
     /// How long nobody else can be granted, even if Redis is never heard from again.
@@ -162,10 +198,10 @@ impl Guard {
     /// any other loss it is zero.
     #[must_use]
     pub fn trust_left(&self) -> Duration {
-        self.seat.with(|engine, id, now| engine.trust_left(id, now))
+        self.caller.with(|engine, id, now| engine.trust_left(id, now)).unwrap_or_default()
     }
 
-    /// Resolves once the lock is lost, and never while it is held.
+    /// Resolves once the lock is lost, and never while it is held. It works on any runtime, whatever the client's does.
     ///
     /// # Cancel safety
     ///
@@ -176,11 +212,11 @@ impl Guard {
         loop {
             let mut news = pin!(signal.0.notified());
             let listen = |engine: &mut Engine, id, now| {
-                engine.wake_on_news(id, &waker);
+                engine.wake_on_loss(id, &waker);
                 engine.loss(id, now)
             };
             // Every poll reads the clock, so a task that wakes from a pause hears at once.
-            let heard = poll_fn(|context| match self.seat.with(listen) {
+            let heard = poll_fn(|context| match self.caller.with(listen).unwrap_or(Some(Loss::Forked)) {
                 Some(loss) => Poll::Ready(Some(loss)),
                 None => news.as_mut().poll(context).map(|()| None),
             });
@@ -198,7 +234,7 @@ impl Guard {
     ///
     /// [`Error::Lost`].
     pub fn downgrade(&mut self) -> Result<(), Error> {
-        self.seat.with(Engine::downgrade)
+        self.unless_forked(Engine::downgrade)
     }
 
     /// Releases the lock, and waits until Redis has confirmed that or another task of this client holds it.
@@ -219,8 +255,14 @@ impl Guard {
     ///
     /// Only Redis keeps that time, so it ends early if Redis loses its data.
     pub async fn unlock_after(self, linger: Duration) -> Result<(), Error> {
-        self.seat.with(|engine, id, now| engine.unlock(id, linger, now))?;
-        poll_fn(|context| self.seat.poll_outcome(context)).await.map(drop)
+        self.release(linger, Time::NEVER).await
+    }
+
+    /// Waits for Redis until `deadline` at the latest.
+    pub(crate) async fn release(self, linger: Duration, deadline: Time) -> Result<(), Error> {
+        self.unless_forked(|engine, id, now| engine.unlock(id, linger, deadline, now))?;
+        drop(self.hold);
+        poll_fn(|context| self.caller.poll_outcome(context)).await.map(drop)
     }
 }
 

@@ -1,14 +1,207 @@
-//! The events that operators care about, as logs and, with the `metrics` feature, as metrics.
+//! What operators hear of, as logs and, with the `metrics` feature, as metrics.
 //!
-//! No metric has a lock's name as a label, since names are unbounded.
+//! A subscriber or a recorder may block, as when nobody reads a pipe. So events go to a thread of their own, and no
+//! lock is held while a time is recorded. No metric has a lock's name as a label, since names are unbounded.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use tokio::sync::mpsc;
+use tracing::level_filters::LevelFilter;
+use tracing::{Dispatch, Level, dispatcher};
+
 use crate::store::{Claim, Record};
-use crate::{Loss, Mode};
+use crate::topology::Endpoint;
+use crate::{Error, Loss, Mode};
+
+/// Enough for 100,000 locks that are lost at once. Beyond it, events are dropped and counted.
+const MOST_QUEUED: usize = 1 << 17;
+/// How long a client that ends waits for its last events to be written.
+const LONGEST_FLUSH: Duration = Duration::from_millis(100);
+
+#[derive(Debug)]
+pub(crate) enum Event {
+    Granted {
+        claim: Arc<Claim>,
+        token: u64,
+        waited: Duration,
+    },
+    Released {
+        claim: Arc<Claim>,
+        held: Duration,
+    },
+    Waiting {
+        claim: Arc<Claim>,
+        foreign: bool,
+        holder: String,
+    },
+    Lost(Arc<Claim>, Loss),
+    Reclaimed(Arc<Claim>),
+    /// Redis refused a renewal or a release.
+    Refused(Arc<Claim>, Error),
+    GraceBegan {
+        opens_in: Duration,
+    },
+    GraceDiffers {
+        ours: Duration,
+        theirs: Duration,
+    },
+    RoundFailed(Error),
+    NewPrimaries(String),
+    Connected(Endpoint),
+    ConnectFailed(Error),
+    Disconnected(Endpoint),
+}
+
+impl Event {
+    fn level(&self) -> Level {
+        match self {
+            Self::Granted { .. } | Self::Released { .. } => Level::TRACE,
+            Self::Reclaimed(_) | Self::GraceBegan { .. } => Level::INFO,
+            Self::Lost(..) | Self::Refused(..) | Self::GraceDiffers { .. } => Level::WARN,
+            _ => Level::DEBUG,
+        }
+    }
+
+    /// The counter that it adds to, and the reason to label it with.
+    fn counter(&self) -> Option<(&'static str, Option<&'static str>)> {
+        match self {
+            _ if cfg!(not(feature = "metrics")) => None,
+            Self::Lost(_, loss) => Some(("leasehold_losses_total", Some(reason(*loss)))),
+            Self::Reclaimed(_) => Some(("leasehold_reclaims_total", None)),
+            Self::GraceBegan { .. } => Some(("leasehold_grace_periods_total", None)),
+            _ => None,
+        }
+    }
+
+    fn write(self) {
+        #[cfg(feature = "metrics")]
+        if let Some((metric, reason)) = self.counter() {
+            metrics::counter!(metric, &Vec::from_iter(reason.map(|reason| ("reason", reason)))).increment(1);
+        }
+        match self {
+            Self::Granted { claim, token, waited } => tracing::trace!(name = ?claim.name(), token, ?waited, "granted"),
+            Self::Released { claim, held } => tracing::trace!(name = ?claim.name(), ?held, "released"),
+            Self::Waiting { claim, foreign, holder } => {
+                tracing::debug!(name = ?claim.name(), holder = ?describe(foreign, &holder), "waiting for the lock");
+            }
+            Self::Lost(claim, loss) => {
+                tracing::warn!(name = ?claim.name(), reason = reason(loss), "lost the lock: {loss}");
+            }
+            Self::Reclaimed(claim) => {
+                tracing::info!(name = ?claim.name(), "kept the lock through a restart, failover or loss of data");
+            }
+            Self::Refused(claim, error) => {
+                tracing::warn!(name = ?claim.name(), %error, "Redis refused a renewal or a release");
+            }
+            Self::GraceBegan { opens_in } => tracing::info!(
+                ?opens_in,
+                "Redis restarted, failed over, lost data or is in first use; new grants wait for earlier holders to \
+                 come back"
+            ),
+            Self::GraceDiffers { ours, theirs } => tracing::warn!(
+                ?ours,
+                ?theirs,
+                "another client of this prefix uses another `grace`; give all clients the same"
+            ),
+            Self::RoundFailed(error) => tracing::debug!(%error, "the witnesses did not agree on a primary"),
+            Self::NewPrimaries(primaries) => tracing::debug!(%primaries, "the witnesses name new primaries"),
+            Self::Connected(endpoint) => tracing::debug!(%endpoint, "connected"),
+            Self::ConnectFailed(error) => tracing::debug!(%error, "could not connect"),
+            Self::Disconnected(endpoint) => tracing::debug!(%endpoint, "disconnected"),
+        }
+    }
+}
+
+fn reason(loss: Loss) -> &'static str {
+    match loss {
+        Loss::Expired => "expired",
+        Loss::Taken => "taken",
+        Loss::Revoked => "revoked",
+        Loss::Closed => "closed",
+        Loss::Forked => "forked",
+    }
+}
+
+fn describe(foreign: bool, holder: &str) -> String {
+    match Record::decode(holder) {
+        Some(Record { host, pid, label, token, .. }) => format!("host {host}, pid {pid}, token {token} {label}"),
+        None if foreign => "another kind of client".to_owned(),
+        None => "shared holders or earlier waiters".to_owned(),
+    }
+}
+
+enum Message {
+    /// With the subscriber of the thread on which it happened.
+    Event(Event, Dispatch),
+    Flush(std::sync::mpsc::Sender<()>),
+}
+
+/// A client's way to its log thread, which starts with the first event that anybody listens for.
+#[derive(Default)]
+pub(crate) struct Telemetry {
+    queue: OnceLock<mpsc::Sender<Message>>,
+    dropped: Arc<AtomicU64>,
+}
+
+impl Telemetry {
+    /// Never blocks.
+    pub fn report(&self, event: Event) {
+        if event.level() <= LevelFilter::current() || event.counter().is_some() {
+            let message = Message::Event(event, dispatcher::get_default(Dispatch::clone));
+            if self.queue.get_or_init(|| self.start()).try_send(message).is_err() {
+                self.dropped.fetch_add(1, Ordering::Relaxed);
+            }
+        }
+    }
+
+    pub fn granted(&self, claim: &Arc<Claim>, token: u64, waited: Duration) {
+        if Level::TRACE <= LevelFilter::current() {
+            self.report(Event::Granted { claim: Arc::clone(claim), token, waited });
+        }
+        record("leasehold_wait_seconds", claim.mode, waited);
+    }
+
+    pub fn released(&self, claim: &Arc<Claim>, held: Duration) {
+        if Level::TRACE <= LevelFilter::current() {
+            self.report(Event::Released { claim: Arc::clone(claim), held });
+        }
+        record("leasehold_hold_seconds", claim.mode, held);
+    }
+
+    /// Waits briefly until all that was reported has been written.
+    pub fn flush(&self) {
+        let (done, flushed) = std::sync::mpsc::channel();
+        if self.queue.get().is_some_and(|queue| queue.try_send(Message::Flush(done)).is_ok()) {
+            let _ = flushed.recv_timeout(LONGEST_FLUSH);
+        }
+    }
+
+    fn start(&self) -> mpsc::Sender<Message> {
+        let (queue, mut messages) = mpsc::channel(MOST_QUEUED);
+        let dropped = Arc::clone(&self.dropped);
+        let write_all = move || {
+            while let Some(message) = messages.blocking_recv() {
+                match message {
+                    Message::Event(event, subscriber) => dispatcher::with_default(&subscriber, || {
+                        event.write();
+                        if let count @ 1.. = dropped.swap(0, Ordering::Relaxed) {
+                            tracing::warn!(count, "events were dropped, as the log was not read");
+                        }
+                    }),
+                    Message::Flush(done) => drop(done.send(())),
+                }
+            }
+        };
+        // Without the thread there are no logs, and locks work all the same.
+        let _ = std::thread::Builder::new().name("leasehold-log".into()).spawn(write_all);
+        queue
+    }
+}
 
 #[cfg(feature = "metrics")]
-fn observe(metric: &'static str, mode: Mode, time: Duration) {
+fn record(metric: &'static str, mode: Mode, time: Duration) {
     let mode = match mode {
         Mode::Exclusive => "exclusive",
         Mode::Shared => "shared",
@@ -17,64 +210,5 @@ fn observe(metric: &'static str, mode: Mode, time: Duration) {
     metrics::histogram!(metric, "mode" => mode).record(time);
 }
 
-#[cfg(feature = "metrics")]
-fn count(metric: &'static str, reason: Option<&'static str>) {
-    let labels: Vec<_> = reason.map(|reason| ("reason", reason)).into_iter().collect();
-    metrics::counter!(metric, &labels).increment(1);
-}
-
 #[cfg(not(feature = "metrics"))]
-fn observe(_: &'static str, _: Mode, _: Duration) {}
-
-#[cfg(not(feature = "metrics"))]
-fn count(_: &'static str, _: Option<&'static str>) {}
-
-pub(crate) fn granted(claim: &Claim, token: u64, waited: Duration) {
-    tracing::trace!(name = ?claim.name(), token, ?waited, "granted");
-    observe("leasehold_wait_seconds", claim.mode, waited);
-}
-
-pub(crate) fn released(claim: &Claim, held: Duration) {
-    tracing::trace!(name = ?claim.name(), ?held, "released");
-    observe("leasehold_hold_seconds", claim.mode, held);
-}
-
-pub(crate) fn waiting(claim: &Claim, foreign: bool, holder: &str) {
-    tracing::debug!(
-        name = ?claim.name(),
-        holder = ?match Record::decode(holder) {
-            Some(Record { host, pid, label, token, .. }) => format!("host {host}, pid {pid}, token {token} {label}"),
-            None if foreign => "another kind of client".to_owned(),
-            None => "shared holders or earlier waiters".to_owned(),
-        },
-        "waiting for the lock"
-    );
-}
-
-pub(crate) fn lost(claim: &Claim, loss: Loss) {
-    let reason = match loss {
-        Loss::Expired => "expired",
-        Loss::Taken => "taken",
-        Loss::Revoked => "revoked",
-        Loss::Closed => return,
-    };
-    tracing::warn!(name = ?claim.name(), reason, "lost the lock: {loss}");
-    count("leasehold_losses_total", Some(reason));
-}
-
-pub(crate) fn reclaimed(claim: &Claim) {
-    tracing::info!(name = ?claim.name(), "kept the lock through a restart, failover or loss of data");
-    count("leasehold_reclaims_total", None);
-}
-
-pub(crate) fn grace_began(opens_in: Duration) {
-    tracing::info!(
-        ?opens_in,
-        "Redis restarted, failed over, lost data or is in first use; new grants wait for earlier holders to come back"
-    );
-    count("leasehold_grace_periods_total", None);
-}
-
-pub(crate) fn grace_differs(ours: Duration, theirs: Duration) {
-    tracing::warn!(?ours, ?theirs, "another client of this prefix uses another `grace`; give all clients the same");
-}
+fn record(_: &'static str, _: Mode, _: Duration) {}

@@ -35,7 +35,7 @@ use crate::{
     args::{Global, Run},
     connect,
     exit::{Exit, Failure},
-    output::say,
+    output::{aside, say},
 };
 
 /// How long an exit waits for Redis. What is not released by then expires.
@@ -61,7 +61,10 @@ async fn run_locked(wrapper: &mut Wrapper, client: &Client, options: &Run) -> Re
     let name = &options.name;
     let acquiring = acquire::acquire(client, options);
     let guard = wrapper.unless_signalled(acquiring).await??;
-    tracing::info!(name, token = guard.token().get(), "running the command");
+    if tracing::enabled!(tracing::Level::INFO) {
+        let (name, token) = (name.clone(), guard.token().get());
+        wrapper.unless_signalled(aside(move || tracing::info!(name, token, "running the command"))).await?;
+    }
 
     let began = platform::now();
     let terminal = Terminal::save();

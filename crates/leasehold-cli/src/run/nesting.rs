@@ -5,7 +5,7 @@
 
 use std::env;
 
-use leasehold::Client;
+use leasehold::{Client, Error};
 
 use crate::exit::{Exit, Failure};
 
@@ -21,7 +21,14 @@ pub async fn refuse_same_name(client: &Client, name: &str) -> Result<(), Failure
     let Ok(enclosing) = env::var(VARIABLE) else {
         return Ok(());
     };
-    for holder in client.status(name).await?.holders {
+    let status = match client.status(name).await {
+        Err(Error::Unreachable { .. }) => {
+            client.ready().await?;
+            client.status(name).await
+        }
+        status => status,
+    };
+    for holder in status?.holders {
         let held = grant(holder.token.get(), holder.pid);
         if enclosing.split(' ').any(|grant| grant == held) {
             let message = format!(

@@ -9,7 +9,10 @@ use std::{
 use leasehold::{Client, Glance};
 use tokio::time::sleep;
 
-use crate::{output::say, text};
+use crate::{
+    output::{aside, say},
+    text,
+};
 
 /// Those far back in a long queue ask less often, as all of them may be asking.
 const PAUSE_PER_PLACE: Duration = Duration::from_millis(20);
@@ -45,7 +48,7 @@ pub async fn show_progress(client: &Client, name: &str) -> Infallible {
                 if let Some(left) = status.grace_left {
                     line += &format!("; {}", text::grace(left));
                 }
-                say(line);
+                aside(|| say(line)).await;
             }
             pause = PAUSE_PER_PLACE.mul_f64(place.unwrap_or(0) as f64).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         }

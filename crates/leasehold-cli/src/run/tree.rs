@@ -1,6 +1,6 @@
 //! The processes below this one. On Linux none can leave, because this process adopts orphans.
 
-use std::{collections::HashMap, io, time::Duration};
+use std::{collections::HashMap, fs::File, io, time::Duration};
 
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, wait};
 
@@ -19,6 +19,8 @@ pub struct Tree {
     childless: bool,
     last_killed: Vec<Pid>,
     pause: Duration,
+    /// Closed while the process table is read, which would look empty at the limit on open files.
+    spare_files: Vec<File>,
 }
 
 impl Tree {
@@ -32,6 +34,7 @@ impl Tree {
             childless: false,
             last_killed: Vec::new(),
             pause: SHORTEST_PAUSE,
+            spare_files: spare_files()?,
         };
         tree.reap();
         if !tree.childless {
@@ -70,7 +73,8 @@ impl Tree {
 
     /// Parents come first, so that a shell is signalled before it can react to its child's end.
     pub fn members(&mut self) -> Vec<Pid> {
-        self.walk().into_iter().filter_map(platform::pid).collect()
+        let members = self.walk();
+        self.with_spare_files(|| members.into_iter().filter_map(platform::pid).collect())
     }
 
     pub fn signal(&mut self, signal: Signal) {
@@ -96,9 +100,16 @@ impl Tree {
         self.pause
     }
 
+    fn with_spare_files<T>(&mut self, read: impl FnOnce() -> T) -> T {
+        self.spare_files.clear();
+        let result = read();
+        self.spare_files = spare_files().unwrap_or_default();
+        result
+    }
+
     fn walk(&mut self) -> Vec<i32> {
         let mut children = HashMap::<i32, Vec<i32>>::new();
-        for (number, parent) in platform::process_table() {
+        for (number, parent) in self.with_spare_files(platform::process_table) {
             if !self.strangers.contains(&number) {
                 let seen = self.seen.contains(&number);
                 let parent = if seen { self.root } else { parent };
@@ -116,6 +127,10 @@ impl Tree {
         }
         members
     }
+}
+
+fn spare_files() -> io::Result<Vec<File>> {
+    Ok(vec![File::open("/")?, File::open("/")?])
 }
 
 /// A process that has just ended needs no signal. One that we may not signal is waited for.

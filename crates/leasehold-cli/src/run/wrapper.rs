@@ -21,8 +21,9 @@ use crate::{
 
 /// A keeper that has been forked, and waits for the lock to be held.
 pub struct Keeper {
-    pid: Pid,
+    // Dropped before `pid`: the closing of the channel is what ends an idle keeper.
     channel: Channel<Order, Report>,
+    pid: KeeperPid,
     tree: Tree,
 }
 
@@ -35,7 +36,7 @@ impl Keeper {
             keeper::keep(options, wrapper, theirs)
                 .map_or_else(|error| Failure::from(error).report(), |()| Exit::Success)
         })?;
-        Ok(Self { pid, channel, tree })
+        Ok(Self { pid: KeeperPid(pid), channel, tree })
     }
 }
 
@@ -49,7 +50,7 @@ impl Drop for KeeperPid {
 }
 
 pub struct Wrapper {
-    // Dropped before `keeper`: the closing of the channel is what ends an idle keeper.
+    // In this order, as in `Keeper`.
     channel: Channel<Order, Report>,
     channel_bell: Bell,
     keeper: KeeperPid,
@@ -62,11 +63,13 @@ pub struct Wrapper {
 impl Wrapper {
     pub fn new(keeper: Keeper) -> io::Result<Self> {
         let signals = Signals::new()?;
+        // Nothing may fail once the keeper is taken apart, as its process would be waited for with its channel open.
+        let (channel_bell, signal_bell) = (Bell::new(&keeper.channel)?, Bell::new(&signals)?);
         Ok(Self {
-            channel_bell: Bell::new(&keeper.channel)?,
+            channel_bell,
             channel: keeper.channel,
-            keeper: KeeperPid(keeper.pid),
-            signal_bell: Bell::new(&signals)?,
+            keeper: keeper.pid,
+            signal_bell,
             signals,
             tree: keeper.tree,
             saw_ctrl_c: false,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use leasehold_testbed::{Deployment, Topology, eventually};
 
-use crate::support::{HOLD, PATIENCE, Site, on_every_topology};
+use crate::support::{HOLD, Job, PATIENCE, Site, on_every_topology};
 
 on_every_topology!(eight_processes_lose_no_update);
 
@@ -170,4 +170,33 @@ fn a_failed_release_is_reported_and_keeps_the_commands_status() {
     site.redis.node(0).kill();
     site.let_go();
     holder.finish().exits(0).says("may stay busy");
+}
+
+#[test]
+fn a_run_that_starts_during_a_failover_waits_for_it() {
+    for topology in [Topology::Sentinel, Topology::Cluster] {
+        let site = Site::on(topology);
+        site.redis.primary("lock:{job}").kill();
+        let patiences = [&["-n", "{job}1"][..], &["-w", "0.1", "{job}2"], &["-w", "10m", "{job}3"], &["{job}4"]];
+        let mut jobs = patiences.map(|patience| site.start(&[&["run"], patience, &["echo", "ran"]].concat()));
+        site.run(&["status", "{job}1"]).exits(69);
+        std::thread::sleep(Duration::from_secs(1));
+        assert!(jobs.iter_mut().all(Job::is_running));
+        site.redis.force_failover("lock:{job}");
+        for job in jobs {
+            job.finish().exits(0).prints("ran").says("waiting");
+        }
+    }
+}
+
+#[test]
+fn too_few_files_give_71_at_every_limit() {
+    for topology in [Topology::Single, Topology::Sentinel] {
+        let site = Site::on(topology);
+        let exit_at = |limit| site.shell(&format!("ulimit -n {limit}; exec leasehold run job true")).finish();
+        let outcomes = Vec::from_iter((5..36).map(exit_at));
+        assert!(outcomes.is_sorted_by_key(|outcome| outcome.code == Some(0)), "{outcomes:#?}");
+        assert!(outcomes.iter().all(|outcome| matches!(outcome.code, Some(0 | 71))), "{outcomes:#?}");
+        assert_eq!((outcomes[0].code, outcomes[outcomes.len() - 1].code), (Some(71), Some(0)));
+    }
 }

@@ -1,6 +1,6 @@
 //! No process of the command's runs without the lock, whatever happens to the wrapper.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use leasehold_testbed::{Deployment, Topology, eventually};
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -233,4 +233,18 @@ fn it_works_as_pid_1() {
         run("job -c 'kill -TERM 1; sleep 100'").exits(143);
         run("--max-runtime 0.2 job -c 'setsid -f sleep 100; sleep 100'").exits(124);
     }
+}
+
+/// Row 30. The command fills the pipe that the wrapper's warning then goes to.
+#[test]
+fn a_full_stderr_delays_neither_renewals_nor_the_stop() {
+    let site = Site::with(Deployment::start(Topology::Single), "grace=2s");
+    let line = "trap 'echo > stopped; exit' TERM; echo > started; yes >&2 & wait";
+    let _job = site.shell(&format!("leasehold -vv run job -c \"{line}\" 2>&1 | sleep 100"));
+    site.wait_for_lines("started", 1);
+    site.redis.kill_connections();
+    std::thread::sleep(Duration::from_secs(3));
+    assert!(site.is_busy("job") && site.read("stopped").is_empty());
+    site.run(&["break", "--force", "job"]).exits(0);
+    site.wait_for_lines("stopped", 1);
 }

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use pollster::block_on;
 use redis::{FromRedisValue, Pipeline};
-use tokio::runtime::{self, Handle};
 
 use super::{Leadership, MultiLock, Mutex, RwLock, Semaphore};
 use crate::{Builder, Error, Finding, Glance, Holder, Leader, Status, Token};
@@ -15,7 +14,6 @@ use crate::{Builder, Error, Finding, Glance, Holder, Leader, Status, Token};
 #[derive(Clone, Debug)]
 pub struct Client {
     inner: crate::Client,
-    runtime: Handle,
 }
 
 impl Client {
@@ -30,21 +28,7 @@ impl Client {
     }
 
     pub(crate) fn start(builder: &Builder) -> Result<Self, Error> {
-        let (inner, driver) = builder.assemble()?;
-        let exhausted = |error| Error::unfit(format!("cannot start the client's thread ({error}); raise the limits"));
-        let (sender, handle) = std::sync::mpsc::channel();
-        let thread = std::thread::Builder::new().name("leasehold".into()).spawn(move || {
-            match runtime::Builder::new_current_thread().enable_all().build() {
-                Ok(runtime) => {
-                    let _ = sender.send(Ok(runtime.handle().clone()));
-                    runtime.block_on(driver.run());
-                    runtime.shutdown_background();
-                }
-                Err(error) => drop(sender.send(Err(error))),
-            }
-        });
-        let _ = inner.core.thread.set(thread.map_err(exhausted)?);
-        let client = Self { inner, runtime: handle.recv().map_err(|_| Error::Closed)?.map_err(exhausted)? };
+        let client = Self { inner: builder.start(None)? };
         let wait_out_grace = builder.wait_out_grace;
         client.call(async move |client| client.until_ready(wait_out_grace).await)?;
         Ok(client)
@@ -55,7 +39,8 @@ impl Client {
     where
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
-        block_on(self.runtime.spawn(call(self.inner.clone()))).unwrap_or(Err(Error::Closed))
+        let runtime = self.inner.session().own_runtime().ok_or(Error::Closed)?;
+        block_on(runtime.spawn(call(self.inner.clone()))).unwrap_or(Err(Error::Closed))
     }
 
     /// Like [`Client::mutex`](crate::Client::mutex).
@@ -87,6 +72,11 @@ impl Client {
     #[must_use]
     pub fn lease(&self) -> Duration {
         self.inner.lease()
+    }
+
+    /// Like [`Client::ready`](crate::Client::ready).
+    pub fn ready(&self) -> Result<(), Error> {
+        self.call(async |client| client.ready().await)
     }
 
     /// Like [`Client::status`](crate::Client::status).

@@ -2,21 +2,25 @@
 
 mod bell;
 mod calls;
+mod session;
 mod task;
+mod watchdog;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Waker;
-use std::thread::{self, JoinHandle};
 
 pub(crate) use calls::Retry;
-pub(crate) use task::Driver;
+pub(crate) use session::Session;
 use tokio::sync::{Notify, broadcast, watch};
 
 use self::bell::Bell;
+use self::watchdog::Watchdog;
 use crate::engine::Engine;
 use crate::settings::Settings;
 use crate::store::Store;
+use crate::telemetry::Telemetry;
 use crate::time::Time;
 use crate::topology::{Connector, Endpoint, Link};
 
@@ -25,7 +29,10 @@ pub(crate) struct Shared {
     pub settings: Settings,
     pub store: Store,
     pub connector: Arc<Connector>,
+    pub telemetry: Telemetry,
     engine: Mutex<Engine>,
+    fork: forkguard::Guard,
+    watchdog: OnceLock<Watchdog>,
     bell: Arc<Bell>,
     /// Indexed as the engine's nodes are.
     nodes: Mutex<Vec<Node>>,
@@ -51,13 +58,18 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Shared {
-    pub fn new(settings: Settings, connector: Connector, client_id: u64) -> Self {
+    fn new(settings: Settings, connector: Arc<Connector>) -> Self {
+        // The hasher's key is random, but a forked child has its parent's.
+        let client_id = RandomState::new().hash_one((std::process::id(), Time::now()));
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let shared = Self {
             store: Store::new(&settings, client_id, std::process::id(), &host),
             engine: Mutex::new(Engine::new(&settings, client_id)),
             settings,
-            connector: Arc::new(connector),
+            connector,
+            telemetry: Telemetry::default(),
+            fork: forkguard::new(),
+            watchdog: OnceLock::new(),
             bell: Arc::default(),
             nodes: Mutex::default(),
             news: Notify::new(),
@@ -80,13 +92,23 @@ impl Shared {
         let mut engine = lock(&self.engine);
         let result = action(&mut engine, Time::now());
         let stirred = engine.take_stirred();
-        let woken = engine.take_woken();
+        let (woken, events, earlier_deadline) =
+            (engine.take_woken(), engine.take_events(), engine.take_earlier_deadline());
         drop(engine);
         if stirred {
             self.bell.ring();
         }
+        if earlier_deadline {
+            self.watchdog.get().map(Watchdog::rouse);
+        }
+        events.into_iter().for_each(|event| self.telemetry.report(event));
         woken.into_iter().for_each(Waker::wake);
         result
+    }
+
+    /// Whether this is a forked child's copy, which may not be used.
+    pub fn is_inherited(&self) -> bool {
+        self.fork.clone().detected_fork()
     }
 
     fn node_at(&self, endpoint: &Endpoint) -> usize {
@@ -99,24 +121,5 @@ impl Shared {
 
     fn link(&self, node: usize) -> Option<Link> {
         lock(&self.nodes).get(node)?.link.clone()
-    }
-}
-
-/// Keeps a client alive. Every handle and every guard has one.
-pub(crate) struct Core {
-    pub shared: Arc<Shared>,
-    /// The blocking client's thread.
-    pub thread: OnceLock<JoinHandle<()>>,
-}
-
-impl Drop for Core {
-    fn drop(&mut self) {
-        self.shared.with_engine(|engine, now| engine.close(true, now));
-        // A program that ends right after its last guard would otherwise leave that lock to expire.
-        if let Some(thread) = self.thread.take().filter(|thread| thread.thread().id() != thread::current().id()) {
-            let _ = thread.join();
-        } else if self.shared.abandoned.load(Ordering::Acquire) {
-            task::send_last_releases(&self.shared);
-        }
     }
 }

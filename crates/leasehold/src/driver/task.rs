@@ -14,12 +14,12 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::{Shared, lock};
-use crate::Error;
 use crate::engine::{Action, Failure, PATIENCE, Reign};
 use crate::settings::Shape;
 use crate::store::{Batch, News, Push, Reply};
 use crate::time::Time;
 use crate::topology::{Endpoint, Link, Panel, Pump, Refusal};
+use crate::{Error, telemetry};
 
 const LARGE_BATCH: usize = 64;
 
@@ -75,7 +75,8 @@ impl Driver {
         let mut actions = Vec::new();
         let bell = Arc::clone(&self.shared.bell);
         let waker = Waker::from(Arc::clone(&bell));
-        loop {
+        // A forked child may run the runtime that it inherited, but must leave the parent's sockets alone.
+        while !self.shared.is_inherited() {
             let (next, now, closing) = self.shared.with_engine(|engine, now| {
                 (engine.poll(now, &mut actions), now, engine.is_closed().then(|| engine.is_settled()))
             });
@@ -94,6 +95,9 @@ impl Driver {
             }
             if !self.handle_events(&waker, alarm.as_mut()) && next > now {
                 poll_fn(|context| bell.poll_rung(context)).await;
+                if self.shared.is_inherited() {
+                    return;
+                }
                 self.handle_events(&waker, alarm.as_mut());
             }
             // Where there are several callers, all that are ready run first, so that their requests share a batch.
@@ -149,7 +153,7 @@ impl Driver {
             Event::Connected(node, opened) => match opened.and_then(|(link, pump)| self.adopt(node, link, pump)) {
                 Ok(()) => shared.with_engine(|engine, now| engine.on_link_up(node, now)),
                 Err(error) => {
-                    tracing::debug!(%error, "could not connect");
+                    shared.telemetry.report(telemetry::Event::ConnectFailed(error.clone()));
                     shared.with_engine(|engine, now| engine.on_link_down(node, Some(error), now));
                 }
             },
@@ -176,7 +180,7 @@ impl Driver {
                 "{one} and {other} are one server, which would vote twice; list it once"
             )));
         }
-        tracing::debug!(endpoint = %link.endpoint, "connected");
+        self.shared.telemetry.report(telemetry::Event::Connected(Endpoint::clone(&link.endpoint)));
         (nodes[node].run_id, nodes[node].link) = (Some(Arc::clone(&link.run_id)), Some(link));
         drop(nodes);
         self.start(node, pump.map(move |()| Event::Broken(node)));
@@ -205,7 +209,7 @@ impl Driver {
             Action::Disconnect(node) => {
                 self.aborts.get_mut(node).and_then(Option::take).inspect(|work| work.abort());
                 if let Some(link) = lock(&shared.nodes)[node].link.take() {
-                    tracing::debug!(endpoint = %link.endpoint, "disconnected");
+                    shared.telemetry.report(telemetry::Event::Disconnected(Endpoint::clone(&link.endpoint)));
                     let _ = shared.changes.send(None);
                 }
             }
@@ -244,6 +248,9 @@ async fn send(shared: &Shared, batch: &Batch) -> Result<Reply, Failure> {
 
 impl Drop for Driver {
     fn drop(&mut self) {
+        if self.shared.is_inherited() {
+            return std::mem::forget((std::mem::take(&mut self.pending), self.panel.take()));
+        }
         lock(&self.shared.nodes).iter_mut().for_each(|node| node.link = None);
         self.pending.clear();
         // Nobody renews any more. Guards stay in Redis until they are dropped, as their work may still be running.
@@ -251,6 +258,7 @@ impl Drop for Driver {
         if !self.finished && !self.shared.abandoned.swap(true, Ordering::AcqRel) {
             send_last_releases(&self.shared);
         }
+        self.shared.telemetry.flush();
         self.shared.finished.send_replace(true);
         self.shared.news.notify_waiters();
         let _ = self.shared.changes.send(None);

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::ticket::{Holding, Stage, Stamp, Standing, TicketId, Tokens, renewal_time};
 use super::{Engine, less_drift};
-use crate::store::{Answer, Op, Outcome, Verb};
+use crate::store::{Answer, Op, Outcome, Record, Verb};
+use crate::telemetry::Event;
 use crate::time::Time;
-use crate::{Error, Loss, Mode, telemetry};
+use crate::{Error, Loss, Mode};
 
 /// How often a name is asked for while a foreign client, which sends no wake-up, holds it.
 const FOREIGN_POLL: Duration = Duration::from_millis(100);
@@ -82,10 +83,21 @@ impl Engine {
             }
             (Outcome::Busy { look_again, foreign, holder }, _) => {
                 if !once && !matches!(leg.standing, Standing::Busy(_)) {
-                    telemetry::waiting(claim, *foreign, holder);
+                    self.events.push(Event::Waiting {
+                        claim: claim.clone(),
+                        foreign: *foreign,
+                        holder: holder.clone(),
+                    });
                 }
                 leg.contended = true;
-                let poll = if *foreign { self.jitter(FOREIGN_POLL) } else { Duration::MAX };
+                leg.met_offer = once && self.shape.copies() > 1 && Record::decode(holder).is_some_and(|it| it.offered);
+                let poll = match (*foreign, leg.met_offer, self.tickets[id].caller) {
+                    (true, ..) => self.jitter(FOREIGN_POLL),
+                    (_, true, Some(caller)) => {
+                        (now.since(self.callers[caller].since) / 8).max(Duration::from_millis(1))
+                    }
+                    _ => Duration::MAX,
+                };
                 (Standing::Busy(stamp), renewal.min(now + poll.min(*look_again)))
             }
             (&Outcome::Mismatch { permits }, _) => {
@@ -126,7 +138,7 @@ impl Engine {
         match answer.outcome {
             Outcome::Done => {
                 if answer.epoch != 0 && std::mem::replace(&mut leg.epoch, answer.epoch) != answer.epoch && epoch != 0 {
-                    telemetry::reclaimed(&op.claim);
+                    self.events.push(Event::Reclaimed(op.claim.clone()));
                 }
                 (leg.standing, leg.in_doubt) = (Standing::Held { stamp, arrived: now }, false);
             }

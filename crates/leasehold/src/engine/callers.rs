@@ -5,16 +5,31 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::ticket::{Stage, TicketId};
-use super::{Engine, Timer};
+use super::{Engine, SHORTEST_TIMEOUT};
 use crate::store::Claim;
 use crate::time::Time;
-use crate::{Error, Loss, Mode, telemetry};
+use crate::{Error, Loss, Mode};
 
 /// How long one attempt, or an awaited release, waits for a Redis that does not answer.
 pub(crate) const PATIENCE: Duration = Duration::from_millis(2500);
-/// The same, for the attempt that ends a timed wait.
-const LAST_PATIENCE: Duration = Duration::from_secs(1);
+/// How long after its deadline a call still waits for an answer that it lacks.
+const OVERTIME: Duration = Duration::from_millis(40);
 const MOST_CALLERS: usize = 2_000_000;
+
+/// How long a call may take to acquire. Each has the caller's deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Patience {
+    Attempt(Time),
+    /// It joins the queue.
+    Wait(Time),
+}
+
+impl Patience {
+    /// Zero is one attempt.
+    pub fn of(wait: Duration, now: Time) -> Self {
+        if wait.is_zero() { Self::Attempt(Time::NEVER) } else { Self::Wait(now + wait) }
+    }
+}
 
 slotmap::new_key_type! {
     pub(crate) struct CallerId;
@@ -25,8 +40,10 @@ pub(super) struct Caller {
     pub state: State,
     /// A waiter has none while the one ahead of it in its line waits on the same terms.
     pub ticket: Option<TicketId>,
-    /// When it began to wait, or to hold.
+    /// When it asked.
     pub since: Time,
+    /// When it wants its answer.
+    until: Time,
     deadline: Time,
     waker: Option<Waker>,
 }
@@ -49,20 +66,23 @@ pub(super) enum State {
 }
 
 impl Engine {
-    /// Starts to acquire. `wait` is how long to stay in the queue; zero makes one attempt.
-    pub fn request(&mut self, claim: Arc<Claim>, wait: Duration, now: Time) -> Result<CallerId, Error> {
+    /// Starts to acquire.
+    pub fn request(&mut self, claim: Arc<Claim>, patience: Patience, now: Time) -> Result<CallerId, Error> {
+        let (Patience::Attempt(until) | Patience::Wait(until)) = patience;
         if self.closed {
             return Err(Error::Closed);
         } else if self.callers.len() >= MOST_CALLERS {
             return Err(Error::Overloaded { limit: MOST_CALLERS });
         }
         let caller =
-            Caller { claim, state: State::Trying, ticket: None, since: now, deadline: Time::NEVER, waker: None };
+            Caller { claim, state: State::Trying, ticket: None, since: now, until, deadline: Time::NEVER, waker: None };
         let id = self.callers.insert(caller);
-        if wait.is_zero() {
-            self.attempt(id, PATIENCE, now);
+        if let Patience::Attempt(_) = patience {
+            self.set_deadline(id, (now + PATIENCE).min(until + OVERTIME));
+            self.issue_ticket(id, 0, now);
         } else {
-            self.set_deadline(id, now + wait);
+            let last_look = now + until.since(now + SHORTEST_TIMEOUT);
+            self.set_deadline(id, if now < last_look && until != Time::NEVER { last_look } else { until });
             self.join_line(id, now);
         }
         Ok(id)
@@ -86,6 +106,20 @@ impl Engine {
         self.callers[id].waker = Some(waker.clone());
     }
 
+    /// Also wakes it when trust runs out, which otherwise only `poll` would notice.
+    pub fn wake_on_loss(&mut self, id: CallerId, waker: &Waker) {
+        self.wake_on_news(id, waker);
+        self.watch_trust(id);
+    }
+
+    fn watch_trust(&mut self, id: CallerId) {
+        if let Some(&Stage::Holding(holding)) = self.callers[id].ticket.map(|ticket| &self.tickets[ticket].stage)
+            && holding.loss.is_none()
+        {
+            self.set_deadline(id, holding.trust);
+        }
+    }
+
     /// Why a holder's guard is not valid at `now`, if it is not.
     pub fn loss(&self, id: CallerId, now: Time) -> Option<Loss> {
         match self.callers[id].ticket.map(|ticket| &self.tickets[ticket].stage) {
@@ -99,7 +133,7 @@ impl Engine {
         self.loss(id, now).map_or(Ok(()), lost)
     }
 
-    pub fn name(&self, id: CallerId) -> &str {
+    fn name(&self, id: CallerId) -> &str {
         self.callers[id].claim.name()
     }
 
@@ -128,15 +162,14 @@ impl Engine {
     }
 
     /// Releases a hold. `outcome` tells when Redis has confirmed it.
-    pub fn unlock(&mut self, id: CallerId, linger: Duration, now: Time) -> Result<(), Error> {
+    pub fn unlock(&mut self, id: CallerId, linger: Duration, until: Time, now: Time) -> Result<(), Error> {
         self.check(id, now)?;
-        self.end_hold(id, now);
         let Some(ticket) = self.callers[id].ticket else { return Ok(()) };
         if linger.is_zero() && self.pass(ticket, now) {
             self.conclude(id, State::Done);
         } else {
             self.callers[id].state = State::Unlocking;
-            self.set_deadline(id, now + PATIENCE);
+            self.set_deadline(id, (now + PATIENCE).min(until + OVERTIME));
             self.release(ticket, Some(id), linger, now);
         }
         Ok(())
@@ -147,7 +180,6 @@ impl Engine {
         match (&self.callers[id].state, self.callers[id].ticket) {
             (State::Waiting { .. }, _) => self.withdraw(id, now),
             (State::Holding { .. }, Some(ticket)) => {
-                self.end_hold(id, now);
                 if !self.pass(ticket, now) {
                     self.release(ticket, None, Duration::ZERO, now);
                 }
@@ -184,13 +216,16 @@ impl Engine {
     pub(super) fn on_deadline(&mut self, id: CallerId, now: Time) {
         self.callers[id].deadline = Time::NEVER;
         match (&self.callers[id].state, self.callers[id].ticket) {
-            // Only an answer from Redis may end a wait as busy.
-            (State::Waiting { .. }, _) => {
-                self.withdraw(id, now);
-                self.attempt(id, LAST_PATIENCE, now);
+            (State::Waiting { .. }, _) => self.on_wait_deadline(id, now),
+            (State::Trying, Some(ticket)) if self.is_backlogged(ticket) && now < self.callers[id].until => {
+                self.set_deadline(id, (now + PATIENCE).min(self.callers[id].until + OVERTIME));
             }
-            (State::Trying, Some(ticket)) if self.is_backlogged(ticket) => self.set_deadline(id, now + PATIENCE),
+            (State::Trying, Some(ticket)) if self.is_busy(ticket, now) => self.give_up(id, State::Done, now),
             (State::Trying, Some(ticket)) => self.give_up(id, State::Failed(self.obstacle(ticket, now).into()), now),
+            (State::Holding { .. }, Some(ticket)) => {
+                self.review(ticket, now);
+                self.watch_trust(id);
+            }
             (State::Unlocking, Some(ticket)) => {
                 let obstacle = self.obstacle(ticket, now);
                 let message = format!("the release is not confirmed, so the lock may last out its lease: {obstacle}");
@@ -200,10 +235,22 @@ impl Engine {
         }
     }
 
-    fn attempt(&mut self, id: CallerId, patience: Duration, now: Time) {
-        self.callers[id].state = State::Trying;
-        self.set_deadline(id, now + patience);
-        self.issue_ticket(id, 0, now);
+    /// Only an answer from Redis may end a wait as busy, so it is asked once more shortly before.
+    fn on_wait_deadline(&mut self, id: CallerId, now: Time) {
+        let Caller { until, ticket, ref claim, .. } = self.callers[id];
+        let head = || self.callers[self.first_in_line(&claim.key)?].ticket;
+        let Some(ticket) = ticket.or_else(head) else { return };
+        if now < until {
+            (0..self.shape.copies()).for_each(|copy| self.nudge(ticket, copy));
+            self.set_deadline(id, until);
+            self.review(ticket, now);
+        } else if self.is_busy(ticket, now) {
+            self.give_up(id, State::Done, now);
+        } else if now < until + OVERTIME {
+            self.set_deadline(id, until + OVERTIME);
+        } else {
+            self.give_up(id, State::Failed(self.obstacle(ticket, now).into()), now);
+        }
     }
 
     /// Ends a wait or an attempt without a grant.
@@ -219,16 +266,10 @@ impl Engine {
         self.conclude(id, state);
     }
 
-    pub(super) fn begin_hold(&mut self, id: CallerId, ticket: TicketId, token: u64, now: Time) {
+    pub(super) fn begin_hold(&mut self, id: CallerId, ticket: TicketId, token: u64) {
         self.conclude(id, State::Holding { token });
         self.tickets[ticket].caller = Some(id);
-        let caller = &mut self.callers[id];
-        telemetry::granted(&caller.claim, token, now.since(caller.since));
-        (caller.ticket, caller.since) = (Some(ticket), now);
-    }
-
-    fn end_hold(&self, id: CallerId, now: Time) {
-        telemetry::released(&self.callers[id].claim, now.since(self.callers[id].since));
+        self.callers[id].ticket = Some(ticket);
     }
 
     fn conclude(&mut self, id: CallerId, state: State) {
@@ -243,6 +284,14 @@ impl Engine {
 
     fn set_deadline(&mut self, id: CallerId, deadline: Time) {
         let old = std::mem::replace(&mut self.callers[id].deadline, deadline);
-        self.set_timer(Timer::Caller(id), old, deadline);
+        if old != Time::NEVER {
+            self.deadlines.remove(&(old, id));
+        }
+        if deadline != Time::NEVER {
+            self.deadlines.insert((deadline, id));
+            self.stirred |= deadline < self.next_poll;
+            self.earlier_deadline |= deadline < self.next_expiry;
+            self.next_expiry = self.next_expiry.min(deadline);
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::store::Reply;
-use crate::telemetry;
+use crate::telemetry::Event;
 use crate::time::Time;
 
 #[derive(Default)]
@@ -17,14 +17,14 @@ pub(super) struct EpochLog {
 
 impl EpochLog {
     /// Returns whether the node keeps evicting.
-    pub fn note(&mut self, reply: &Reply, grace: Option<Duration>, now: Time) -> bool {
+    pub fn note(&mut self, reply: &Reply, grace: Option<Duration>, now: Time, events: &mut Vec<Event>) -> bool {
         let (was_closed, closed) = (now < self.closed_until, !reply.closed_for.is_zero());
         let rose = self.evicted_keys.replace(reply.evicted_keys).is_some_and(|seen| seen < reply.evicted_keys);
         let evicting = reply.evicting || (closed && was_closed && rose && self.evicted_in_grace);
         self.evicted_in_grace = rose || (self.evicted_in_grace && was_closed);
         if closed {
             if !was_closed {
-                telemetry::grace_began(reply.closed_for);
+                events.push(Event::GraceBegan { opens_in: reply.closed_for });
             }
             self.closed_until = now + reply.closed_for;
         }
@@ -32,7 +32,7 @@ impl EpochLog {
             && ours.abs_diff(reply.marker_grace) >= Duration::from_millis(1)
             && !std::mem::replace(&mut self.warned_of_grace, true)
         {
-            telemetry::grace_differs(ours, reply.marker_grace);
+            events.push(Event::GraceDiffers { ours, theirs: reply.marker_grace });
         }
         evicting
     }

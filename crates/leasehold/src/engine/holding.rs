@@ -1,16 +1,18 @@
 //! From the grant to the confirmed release. Trust only grows, and only while it has not run out: loss is final.
 
 use std::num::NonZeroU64;
+use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use super::callers::State;
 use super::ticket::{Leaving, Leg, Stage, Stamp, Standing, Ticket, TicketId, reached_by};
-use super::{CallerId, Engine, Rule, Timer, less_drift};
+use super::{CallerId, Engine, Rule, less_drift};
 use crate::store::Claim;
+use crate::telemetry::Event;
 use crate::time::Time;
-use crate::{Error, Loss, Mode, telemetry};
+use crate::{Error, Loss, Mode};
 
 impl Engine {
     /// Until when one confirmation keeps others out.
@@ -59,7 +61,9 @@ impl Engine {
         if holding.loss.is_none() {
             holding.loss = Some(loss);
             ticket.legs.iter_mut().for_each(|leg| leg.due = Time::NEVER);
-            telemetry::lost(&ticket.claim, loss);
+            if loss != Loss::Closed {
+                self.events.push(Event::Lost(Arc::clone(&ticket.claim), loss));
+            }
             if let Some(caller) = ticket.caller {
                 self.wake(caller);
             }
@@ -121,7 +125,7 @@ impl Engine {
             return Some(if expiry > now { expiry } else { now + super::PATIENCE });
         }
         if let Some(ticket) = self.tickets.remove(id) {
-            self.set_timer(Timer::Ticket(id), ticket.timer, Time::NEVER);
+            self.set_timer(id, ticket.timer, Time::NEVER);
         }
         None
     }

@@ -101,7 +101,7 @@ impl Engine {
         holding.passes += 1;
         let token = holding.token();
         self.withdraw(next, now);
-        self.begin_hold(next, id, token, now);
+        self.begin_hold(next, id, token);
         true
     }
 }

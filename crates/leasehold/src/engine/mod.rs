@@ -23,7 +23,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-pub(crate) use callers::{CallerId, PATIENCE};
+pub(crate) use callers::{CallerId, PATIENCE, Patience};
 use foldhash::HashMap;
 pub(crate) use nodes::SHORTEST_TIMEOUT;
 pub(crate) use replies::Failure;
@@ -41,6 +41,7 @@ use self::ticket::{Stage, Ticket, TicketId};
 use self::witnesses::Witnesses;
 use crate::settings::{Settings, Shape};
 use crate::store::Batch;
+use crate::telemetry::Event;
 use crate::time::Time;
 
 /// I/O that the engine wants done.
@@ -56,12 +57,6 @@ pub(crate) enum Action {
     Round(Duration),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Timer {
-    Ticket(TicketId),
-    Caller(CallerId),
-}
-
 pub(crate) struct Engine {
     shape: Shape,
     grace: Option<Duration>,
@@ -70,7 +65,12 @@ pub(crate) struct Engine {
     callers: SlotMap<CallerId, Caller>,
     tickets: SlotMap<TicketId, Ticket>,
     lines: HashMap<Arc<str>, Line>,
-    timers: BTreeSet<(Time, Timer)>,
+    timers: BTreeSet<(Time, TicketId)>,
+    deadlines: BTreeSet<(Time, CallerId)>,
+    /// When `expire` is to be called next, and whether that has become earlier since it was.
+    next_expiry: Time,
+    earlier_deadline: bool,
+    events: Vec<Event>,
     nodes: Vec<Node>,
     witnesses: Witnesses,
     last_request: u64,
@@ -96,6 +96,10 @@ impl Engine {
             tickets: SlotMap::with_key(),
             lines: HashMap::default(),
             timers: BTreeSet::new(),
+            deadlines: BTreeSet::new(),
+            next_expiry: Time::NEVER,
+            earlier_deadline: false,
+            events: Vec::new(),
             nodes: std::iter::repeat_with(Node::default).take(fixed_nodes).collect(),
             witnesses: Witnesses::default(),
             last_request: 0,
@@ -116,21 +120,45 @@ impl Engine {
             match self.timers.first() {
                 Some(&(at, timer)) if at <= now => {
                     self.timers.pop_first();
-                    match timer {
-                        Timer::Ticket(id) => self.on_ticket_timer(id, now),
-                        Timer::Caller(id) => self.on_deadline(id, now),
-                    }
+                    self.on_ticket_timer(timer, now);
                 }
                 _ => break,
             }
         }
+        let deadline = self.fire_deadlines(now);
         let links = self.poll_links(now, actions);
         let silence = self.dispatch(now, actions);
         let round = self.poll_round(now, actions);
         let timer = self.timers.first().map_or(Time::NEVER, |&(at, _)| at);
         self.stirred = false;
-        self.next_poll = timer.min(links).min(silence).min(round);
+        self.next_poll = timer.min(deadline).min(links).min(silence).min(round);
         self.next_poll
+    }
+
+    fn fire_deadlines(&mut self, now: Time) -> Time {
+        for _ in 0..1024 {
+            let Some(&(_, id)) = self.deadlines.first().filter(|&&(at, _)| at <= now) else { break };
+            self.deadlines.pop_first();
+            self.on_deadline(id, now);
+        }
+        self.deadlines.first().map_or(Time::NEVER, |&(at, _)| at)
+    }
+
+    /// Fires callers' deadlines, as `poll` does but with no I/O, and returns when to be called again.
+    pub fn expire(&mut self, now: Time) -> Time {
+        if self.next_expiry <= now {
+            self.next_expiry = self.fire_deadlines(now);
+        }
+        self.next_expiry
+    }
+
+    /// Whether `expire` should be called before the time that it last returned. It says so once.
+    pub fn take_earlier_deadline(&mut self) -> bool {
+        std::mem::take(&mut self.earlier_deadline)
+    }
+
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.events)
     }
 
     /// Whether `poll` should be called now. It says so once.
@@ -157,7 +185,7 @@ impl Engine {
         self.closed
     }
 
-    fn set_timer(&mut self, timer: Timer, old: Time, new: Time) {
+    fn set_timer(&mut self, timer: TicketId, old: Time, new: Time) {
         if old != new {
             if old != Time::NEVER {
                 self.timers.remove(&(old, timer));
@@ -190,7 +218,7 @@ impl Engine {
             let old = self.tickets[id].timer;
             let timer = look_again.min(self.schedule_legs(id, now)).min(old);
             self.tickets[id].timer = timer;
-            self.set_timer(Timer::Ticket(id), old, timer);
+            self.set_timer(id, old, timer);
         }
     }
 

@@ -113,6 +113,15 @@ impl Engine {
         self.witnesses.trouble.as_ref().or(of_node)
     }
 
+    /// Whether nothing is known to be wrong with a copy, and it has not kept a request waiting for long.
+    pub(super) fn is_responsive(&self, copy: usize, slot: u16, now: Time) -> bool {
+        let answers = |node: &Node| {
+            let waits_since = node.in_flight.front().map_or(now, |oldest| oldest.sent.max(node.last_heard));
+            node.is_up() && now.since(waits_since) < SHORTEST_TIMEOUT * 4 / 5
+        };
+        self.trouble(copy, slot).is_none() && self.route(copy, slot).is_some_and(|to| answers(&self.nodes[to.node]))
+    }
+
     /// How long a node may be silent. A holder has time for several tries, and a slow network gets more each time.
     pub(super) fn timeout(&self, timeouts: u32) -> Duration {
         (self.lease / 10).clamp(SHORTEST_TIMEOUT, Duration::from_secs(1)) * (1 << (timeouts / 2).min(3))

@@ -11,6 +11,7 @@ use super::ticket::{Stage, Standing, TicketId, Tokens, renewal_time};
 use super::{Engine, Rule};
 use crate::Error;
 use crate::store::{Batch, News, Outcome, Push, Reply, Verb};
+use crate::telemetry::Event;
 use crate::time::Time;
 
 /// How often an operation is tried while its slot migrates, or the witnesses catch up.
@@ -40,7 +41,7 @@ impl Engine {
         }
         let Some(Flight { stamp, sent, .. }) = node.in_flight.remove(place) else { return };
         node.note_reply(sent, now);
-        let evicting = result.as_ref().is_ok_and(|reply| node.epochs.note(reply, self.grace, now));
+        let evicting = result.as_ref().is_ok_and(|reply| node.epochs.note(reply, self.grace, now, &mut self.events));
         let copy = self.copy_on(batch.node);
         for (index, op) in batch.ops.iter().enumerate() {
             let id = TicketId::from(KeyData::from_ffi(op.ticket));
@@ -93,7 +94,7 @@ impl Engine {
                     ticket.legs[copy].standing = Standing::Failed(error.clone().into());
                     self.backoff(u32::MAX)
                 } else {
-                    tracing::warn!(name = ?op.claim.name(), %error, "Redis refused a renewal or a release");
+                    self.events.push(Event::Refused(op.claim.clone(), error.clone()));
                     op.claim.lease / 20
                 }
             }
@@ -155,7 +156,7 @@ impl Engine {
     }
 
     /// Makes a leg ask again, unless it already has a grant that no caller has seen, or is done.
-    fn nudge(&mut self, id: TicketId, copy: usize) {
+    pub(super) fn nudge(&mut self, id: TicketId, copy: usize) {
         let Some(ticket) = self.tickets.get_mut(id) else { return };
         let leg = &mut ticket.legs[copy];
         match (&ticket.stage, &leg.standing) {

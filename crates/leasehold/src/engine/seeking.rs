@@ -24,7 +24,7 @@ impl Engine {
                 _ => self.serials.of_attempt(ticket, &caller.claim.key),
             },
             caller: Some(id),
-            stage: Stage::Seeking(Seeking { wait, agreed: None, yield_at: Time::NEVER, yields }),
+            stage: Stage::Seeking(Seeking { wait, agreed: None, yield_at: Time::NEVER, yields, follows_holder: false }),
             legs: std::iter::repeat_with(Leg::default).take(self.shape.copies()).collect(),
             timer: Time::NEVER,
             awaits_round: false,
@@ -116,9 +116,12 @@ impl Engine {
         }
         let follower = self.follower(caller);
         self.leave_line(caller);
-        self.begin_hold(caller, id, holding.tokens.first, now);
+        self.begin_hold(caller, id, holding.tokens.first);
         if let Some(follower) = follower {
             self.issue_ticket(follower, 0, now);
+            if let Some(Stage::Seeking(seeking)) = self.callers[follower].ticket.map(|id| &mut self.tickets[id].stage) {
+                seeking.follows_holder = true;
+            }
         }
         self.review(id, now);
     }
@@ -143,12 +146,31 @@ impl Engine {
         let hopeful = |(index, leg): &(usize, &Leg)| {
             matches!(leg.standing, Standing::Unknown) && self.trouble(*index, ticket.claim.slot).is_none()
         };
-        let can_win = granted + ticket.legs.iter().enumerate().filter(hopeful).count() >= self.shape.majority();
+        let can_win = granted + ticket.legs.iter().enumerate().filter(hopeful).count();
+        let offers =
+            ticket.legs.iter().filter(|leg| leg.met_offer && matches!(leg.standing, Standing::Busy(_))).count();
+        let can_win = can_win + offers >= self.shape.majority();
         if !can_win && busy > 0 && busy + granted >= self.shape.majority() {
             Some(Ok(()))
         } else {
             (out > spare).then(|| Err(self.obstacle(id, now)))
         }
+    }
+
+    /// Whether a majority that still answers last said that others hold the name or are ahead.
+    pub(super) fn is_busy(&self, id: TicketId, now: Time) -> bool {
+        let ticket = &self.tickets[id];
+        let Stage::Seeking(seeking) = ticket.stage else { return false };
+        let answers = |(copy, leg): &(usize, &Leg)| {
+            let known = match leg.standing {
+                Standing::Busy(_) | Standing::Granted { .. } => true,
+                Standing::Unknown => seeking.follows_holder,
+                _ => false,
+            };
+            known && self.is_responsive(*copy, ticket.claim.slot, now)
+        };
+        (seeking.follows_holder || ticket.count(|standing| matches!(standing, Standing::Busy(_))) > 0)
+            && ticket.legs.iter().enumerate().filter(answers).count() >= self.shape.majority()
     }
 
     /// Ends a caller's wait, and that of all who follow its ticket.
@@ -185,7 +207,7 @@ impl Engine {
         let Stage::Seeking(mut seeking) = ticket.stage else { return None };
         let split = ticket.count(|standing| matches!(standing, Standing::Granted { .. })) > 0
             && ticket.count(|standing| matches!(standing, Standing::Busy(_) | Standing::Failed(_))) > 0;
-        if !split || !seeking.wait || seeking.agreed.is_some() {
+        if !split || seeking.agreed.is_some() {
             seeking.yield_at = Time::NEVER;
         } else if seeking.yield_at == Time::NEVER {
             let longest = ticket.claim.lease / 5;
@@ -194,6 +216,13 @@ impl Engine {
         } else if seeking.yield_at <= now {
             self.release(id, None, Duration::ZERO, now);
             self.issue_ticket(caller, seeking.yields + 1, now);
+            // An attempt is in no queue, and would take the same servers again before its rivals have looked.
+            if let Some(next) = self.callers[caller].ticket.filter(|_| !seeking.wait) {
+                let age = now.since(self.callers[caller].since);
+                let due = now + self.longest_round_trip() * 2 + age / 4 + Duration::from_millis(2);
+                self.tickets[next].legs.iter_mut().for_each(|leg| leg.due = due);
+                self.review(next, now);
+            }
             return None;
         }
         self.tickets[id].stage = Stage::Seeking(seeking);

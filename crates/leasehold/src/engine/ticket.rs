@@ -45,6 +45,8 @@ pub(super) struct Seeking {
     /// When to give back a minority of a quorum, and how often its caller has done so.
     pub yield_at: Time,
     pub yields: u32,
+    /// The caller ahead of it in its line was granted.
+    pub follows_holder: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -105,6 +107,8 @@ pub(super) struct Leg {
     pub outdated: bool,
     /// It has met others, so its operations cost Redis more.
     pub contended: bool,
+    /// An attempt found only an offer to a rival, which may come to nothing.
+    pub met_offer: bool,
     /// Grants in a row that took half their lease to arrive.
     pub slow_grants: u8,
 }

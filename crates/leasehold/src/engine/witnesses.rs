@@ -9,6 +9,7 @@ use super::{Action, Engine, Rule, less_drift};
 use crate::Error;
 use crate::settings::Shape;
 use crate::store::Site;
+use crate::telemetry::Event;
 use crate::time::Time;
 
 /// A node with its configuration epoch. After failing over and back, the same node is another primary.
@@ -152,7 +153,7 @@ impl Engine {
                 }
             }
             Err(error) => {
-                tracing::debug!(%error, "the witnesses did not agree on a primary");
+                self.events.push(Event::RoundFailed(error.clone()));
                 self.witnesses.failures += 1;
                 self.witnesses.not_before = now + self.backoff(self.witnesses.failures);
                 (self.witnesses.trouble, self.witnesses.troubled_at) = (Some(error), now);
@@ -181,7 +182,7 @@ impl Engine {
 
     /// Turns every ticket whose primary has changed to the new one.
     fn follow(&mut self, reigns: Vec<Reign<usize>>, now: Time) {
-        tracing::debug!(?reigns, "the witnesses name new primaries");
+        self.events.push(Event::NewPrimaries(format!("{reigns:?}")));
         if let Some(highest) = reigns.iter().map(|reign| reign.node).max() {
             self.know_node(highest);
         }

@@ -9,7 +9,7 @@ use redis::{Cmd, FromRedisValue, cmd};
 use crate::engine::PATIENCE;
 use crate::settings::{Settings, Shape};
 use crate::store::ACL_FIX;
-use crate::topology::{Endpoint, Panel, ServerInfo};
+use crate::topology::{Endpoint, Panel, ServerInfo, failover};
 use crate::{Client, Error};
 
 /// The result of one check by [`Client::diagnose`].
@@ -58,13 +58,11 @@ impl Client {
     pub async fn diagnose(&self) -> Result<Vec<Finding>, Error> {
         let (shared, mut report) = (self.shared(), Report::default());
         let mut hosts = Vec::new();
-        let mut first_primary = None;
         for slot in shared.shards().await? {
             for reached in join_all((0..shared.settings.shape.copies()).map(|copy| shared.reach(copy, slot))).await {
                 match reached {
                     Ok((_, link, _)) => {
                         hosts.extend(self.check_primary(&link.endpoint, &mut report).await?);
-                        first_primary.get_or_insert(link.endpoint);
                     }
                     Err(error) if shared.settings.shape.spare() == 0 => return Err(error),
                     Err(error) => {
@@ -76,8 +74,8 @@ impl Client {
         self.check_permissions(&mut report).await?;
         self.check_clocks(&hosts, &mut report).await;
         self.check_grace(&mut report).await?;
-        if let Some(primary) = first_primary.filter(|_| shared.settings.shape.fails_over()) {
-            self.check_failover(&primary, &mut report).await;
+        if shared.settings.shape.fails_over() {
+            self.check_failover(&mut report).await;
         }
         Ok(report.0)
     }
@@ -191,7 +189,7 @@ impl Client {
         Ok(())
     }
 
-    async fn check_failover(&self, primary: &Endpoint, report: &mut Report) {
+    async fn check_failover(&self, report: &mut Report) {
         let shared = self.shared();
         let hearing = Panel::new(shared.connector.clone(), shared.settings.grace).hear(PATIENCE / 4, true).await;
         let heard: foldhash::HashMap<_, _> =
@@ -209,21 +207,16 @@ impl Client {
         };
         report.add("witnesses", summary, problem);
 
-        let (setting, timeout) = if shared.settings.shape == Shape::Sentinel {
-            ("down-after-milliseconds", heard.values().filter_map(|heard| heard.down_after).max())
-        } else {
-            let config = self.ask(primary, cmd("CONFIG").arg("GET").arg("cluster-node-timeout")).await.ok();
-            let value = |(config, _): (std::collections::HashMap<String, u64>, _)| config.into_values().next();
-            ("cluster-node-timeout", config.and_then(value).map(Duration::from_millis))
-        };
-        // Beyond noticing, an election and a promotion take about two seconds, and Cluster's gossip half as long again.
-        let outage = timeout.map(|timeout| timeout.saturating_add(timeout / 2).saturating_add(Duration::from_secs(2)));
+        let under_sentinel = shared.settings.shape == Shape::Sentinel;
+        let setting = if under_sentinel { "down-after-milliseconds" } else { "cluster-node-timeout" };
+        let timeout = failover::detection_time(&shared.connector, &hearing).await;
+        let outage = timeout.map(failover::usual_outage);
         let survived = (shared.settings.lease * 3 / 4).saturating_sub(Duration::from_millis(500));
         let summary = match timeout.zip(outage) {
             Some((timeout, outage)) => {
                 format!("{setting} is {}, so a failover may take {}", in_millis(timeout), in_millis(outage))
             }
-            None if shared.settings.shape == Shape::Cluster => format!("{setting} cannot be read without +config|get"),
+            None if !under_sentinel => format!("{setting} cannot be read without +config|get"),
             None => format!("{setting} cannot be read"),
         };
         let fix =

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
 
+use crate::engine::Patience;
 use crate::guard::{Request, only_loss, unless_lost};
 use crate::time::Time;
 use crate::{Client, Error, Guard, Loss, Mode, Token};
 
 const MOST_NAMES: usize = 1024;
+const SHORTEST_STAND_OFF: Duration = Duration::from_millis(20);
 
 /// The mutexes of several names, taken all or none, with no deadlock in whatever order callers list them.
 ///
@@ -68,41 +70,57 @@ impl MultiLock {
     }
 
     /// Makes one attempt on all the names. `None` means that one is busy.
+    ///
+    /// It takes two round trips. If it gets only some of the names, it waits a few more, and at least 20 ms, for a
+    /// rival in the same position to give way.
     pub async fn try_lock(&self) -> Result<Option<MultiGuard>, Error> {
-        self.try_lock_for(Duration::ZERO).await
+        let requests = self.requests.as_ref().map_err(Error::clone)?;
+        let mut guards = Vec::new();
+        // The first name goes alone, so that of rivals for the same names only one goes on.
+        let mut stride = 1;
+        while guards.len() < requests.len() {
+            let began = Time::now();
+            let attempts = attempt_next(requests, &mut guards, stride, Time::NEVER).await;
+            stride = requests.len();
+            if !attempts.blocked? {
+                continue;
+            }
+            // Names are only waited for in order, so of rivals that hold some of each other's, one gets all.
+            let wait = (Time::now().since(began) * 4).max(SHORTEST_STAND_OFF);
+            let awaited = if attempts.won_any { requests[guards.len()].within(wait).await } else { Ok(None) };
+            match awaited {
+                Ok(Some(guard)) => guards.push(guard),
+                _ => return give_back(guards, Time::NEVER).await,
+            }
+        }
+        Ok(Some(MultiGuard { guards }))
     }
 
     /// Waits for up to `wait` for all the names. `None` means that one is busy.
     pub async fn try_lock_for(&self, wait: Duration) -> Result<Option<MultiGuard>, Error> {
+        if wait.is_zero() {
+            return self.try_lock().await;
+        }
         let requests = self.requests.as_ref().map_err(Error::clone)?;
         let deadline = Time::now() + wait;
         let mut guards: Vec<Guard> = Vec::new();
         // Free names are taken together, in one round trip. After a busy one that starts small, to bound the waste.
         // Behind waiters it would only take the later names from under them.
-        let mut stride = if requests.first().is_some_and(Request::is_awaited) { 1 } else { requests.len() };
+        let mut stride = if requests.len() > 1 && requests[0].is_awaited() { 1 } else { requests.len() };
         while let Some(next) = requests.get(guards.len()) {
-            let group = &requests[guards.len()..requests.len().min(guards.len() + stride)];
-            let mut obstacle = None;
-            if group.len() > 1 {
-                for attempt in join_all(group.iter().map(|request| request.within(Duration::ZERO))).await {
-                    match attempt {
-                        Ok(Some(guard)) if obstacle.is_none() => guards.push(guard),
-                        Ok(Some(_)) => {}
-                        attempt => drop(obstacle.get_or_insert(attempt.map(drop))),
-                    }
-                }
+            if stride.min(requests.len() - guards.len()) > 1 {
+                stride = match attempt_next(requests, &mut guards, stride, deadline).await.blocked {
+                    Ok(false) => stride * 2,
+                    Err(error) if error.is_lasting() || Time::now() >= deadline => return Err(error),
+                    Ok(true) if Time::now() >= deadline => return give_back(guards, deadline).await,
+                    _ => 1,
+                };
+            } else if let Some(guard) = next.acquire(Patience::Wait(deadline)).await? {
+                guards.push(guard);
+                stride *= 2;
             } else {
-                match next.within(deadline.since(Time::now())).await? {
-                    Some(guard) => guards.push(guard),
-                    None => return give_back(guards).await,
-                }
+                return give_back(guards, deadline).await;
             }
-            stride = match obstacle {
-                Some(Err(error)) if error.is_lasting() || wait.is_zero() => return Err(error),
-                Some(_) if wait.is_zero() => return give_back(guards).await,
-                Some(_) => 1,
-                None => stride * 2,
-            };
             if guards.len() == requests.len() {
                 // One may have been lost during the wait for another.
                 guards.truncate(guards.iter().take_while(|guard| guard.check().is_ok()).count());
@@ -125,9 +143,31 @@ impl MultiLock {
     }
 }
 
+/// What came of attempts on several names at once.
+struct Attempts {
+    /// Whether a name was busy, or the error of the first that failed.
+    blocked: Result<bool, Error>,
+    won_any: bool,
+}
+
+/// Tries the next `count` names at once, and keeps those before the first that it does not get.
+async fn attempt_next(requests: &[Request], guards: &mut Vec<Guard>, count: usize, deadline: Time) -> Attempts {
+    let group = requests[guards.len()..].iter().take(count);
+    let mut attempts = Attempts { blocked: Ok(false), won_any: false };
+    for attempt in join_all(group.map(|request| request.acquire(Patience::Attempt(deadline)))).await {
+        attempts.won_any |= matches!(attempt, Ok(Some(_)));
+        match attempt {
+            _ if attempts.blocked != Ok(false) => {}
+            Ok(Some(guard)) => guards.push(guard),
+            attempt => attempts.blocked = attempt.map(|_| true),
+        }
+    }
+    attempts
+}
+
 /// Awaited, so that a caller who hears "busy" holds nothing.
-async fn give_back(guards: Vec<Guard>) -> Result<Option<MultiGuard>, Error> {
-    join_all(guards.into_iter().map(Guard::unlock)).await;
+async fn give_back(guards: Vec<Guard>, deadline: Time) -> Result<Option<MultiGuard>, Error> {
+    join_all(guards.into_iter().map(|guard| guard.release(Duration::ZERO, deadline))).await;
     Ok(None)
 }
 

@@ -59,11 +59,12 @@ impl Mutex {
         self.0.within(Duration::ZERO).await
     }
 
-    /// Waits for up to `wait`, then makes a last attempt, which takes a round trip or at most a second.
+    /// Waits for up to `wait`, and returns within 50 ms of that. Zero is [`try_lock`](Self::try_lock).
     ///
     /// # Errors
     ///
-    /// Those of [`try_lock`](Self::try_lock), if the wait ends in an outage or a grace period.
+    /// Those of [`try_lock`](Self::try_lock), if the wait ends in an outage, in a grace period, or before Redis
+    /// could answer.
     pub async fn try_lock_for(&self, wait: Duration) -> Result<Option<Guard>, Error> {
         self.0.within(wait).await
     }

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use super::checks::Breach;
 use super::world::{Event, World, note};
-use crate::engine::CallerId;
+use crate::engine::{CallerId, Patience};
 use crate::store::Claim;
+use crate::time::Time;
 use crate::{Error, Mode};
 
 /// In Cluster the first two share a slot of the first shard, the third is on the second, and the last has another slot
@@ -130,7 +131,11 @@ impl World {
                 }
             }
             (Cue::LetGo, Phase::Holding(id)) => match plan.linger {
-                Some(linger) if self.with_engine(plan.client, |engine, now| engine.unlock(id, linger, now)).is_ok() => {
+                Some(linger)
+                    if self
+                        .with_engine(plan.client, |engine, now| engine.unlock(id, linger, Time::NEVER, now))
+                        .is_ok() =>
+                {
                     note!(self, "call {call} unlocks");
                     self.calls[call].phase = Phase::Unlocking(id);
                     self.resume(call, id);
@@ -144,7 +149,7 @@ impl World {
     fn ask(&mut self, call: usize) {
         let plan = self.calls[call].plan;
         let claim = Arc::new(self.claim(&plan));
-        let id = self.with_engine(plan.client, |engine, now| engine.request(claim, plan.wait, now));
+        let id = self.with_engine(plan.client, |engine, now| engine.request(claim, Patience::of(plan.wait, now), now));
         let id = id.expect("the client is open");
         (self.calls[call].phase, self.calls[call].began) = (Phase::Asking(id), self.now);
         self.resume(call, id);

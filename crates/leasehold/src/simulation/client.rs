@@ -63,6 +63,7 @@ impl World {
         let now = client.clock(self.now);
         let result = action(&mut client.engine, now);
         let woken = client.engine.take_woken().into_iter().map(|waker| waker.wake()).count();
+        client.engine.take_events();
         if client.engine.take_stirred() {
             self.poll_soon(index);
         }

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::calls::Cue;
+use super::calls::{Cue, Phase, Plan};
 use super::checks::Breach;
+use super::deployment::HOSTS;
+use super::faults::Fault;
 use super::scripts::Scripts;
 use super::steps::{GRACE, MOMENT};
-use super::world::{Setup, World};
+use super::world::{FOR_GOOD, Setup, World, ms};
 use crate::Mode;
-use crate::engine::Action;
+use crate::engine::{Action, Patience};
 use crate::settings::Shape;
 use crate::store::{Batch, Claim, Outcome, Reply, Verb};
 
@@ -52,7 +54,7 @@ fn a_flood_of_acquires_delays_no_renewal() {
     let settings = world.setup.settings(GRACE);
     for number in 0..FLOOD {
         let claim = Arc::new(Claim::new(&settings, &number.to_string(), Mode::Exclusive).unwrap());
-        world.with_engine(0, |engine, now| engine.request(claim, Duration::MAX, now)).unwrap();
+        world.with_engine(0, |engine, now| engine.request(claim, Patience::of(Duration::MAX, now), now)).unwrap();
     }
     let in_flight = next_batches(&mut world);
     let sent = || in_flight.iter().flat_map(|batch| &batch.ops);
@@ -66,6 +68,22 @@ fn a_flood_of_acquires_delays_no_renewal() {
     world.with_engine(0, |engine, now| engine.on_reply(&in_flight[0], Ok(reply), now));
     let first = &next_batches(&mut world)[0].ops[0];
     assert!(matches!(first.verb, Verb::Renew { .. }), "{first:?}");
+}
+
+#[test]
+fn a_timed_wait_ends_within_50_ms_of_its_deadline() {
+    for shape in [Shape::Single, Shape::Sentinel, Shape::Cluster, Shape::Quorum(3)] {
+        for (wait, frozen) in [1, 200, 3000].into_iter().flat_map(|wait| [(ms(wait), false), (ms(wait), true)]) {
+            let mut world = World::new(Setup::new(shape, GRACE), &Scripts::new(), 0, true);
+            world.warm_up();
+            world.hold(0);
+            (0..HOSTS).filter(|_| frozen).for_each(|host| world.inject(Fault::Freeze(host, FOR_GOOD)));
+            let (began, call) =
+                (world.now, world.plan(Duration::ZERO, Plan { wait, ..Plan::new(1, 0, Mode::Exclusive) }));
+            let ended = world.run_until(wait + ms(50), |world| world.calls[call].phase == Phase::Over);
+            assert!(ended && world.now >= began + wait, "{}", world.trace.unwrap_or_default());
+        }
+    }
 }
 
 /// A node that missed the first write-back joins in at the next.

@@ -3,6 +3,7 @@
 use std::io;
 
 use redis::{ErrorKind, RedisError, RedisResult, Value};
+use rustix::io::Errno;
 
 use super::{Endpoint, Role};
 use crate::Error;
@@ -115,6 +116,9 @@ pub(super) fn too_old(endpoint: &Endpoint, version: &str) -> Error {
 }
 
 pub(super) fn cannot_reach(endpoint: &Endpoint, error: &io::Error) -> Error {
+    if let Some(Errno::MFILE | Errno::NFILE) = Errno::from_io_error(error) {
+        return Error::exhausted(&format!("connect to {endpoint}"), error);
+    }
     let fix = match error.kind() {
         io::ErrorKind::InvalidData => "check that it speaks TLS under this name, and give its CA as ca_file",
         _ => "check the address, and that the server is running",

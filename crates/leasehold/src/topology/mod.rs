@@ -5,6 +5,7 @@ mod bulk;
 mod cluster;
 mod connector;
 mod errors;
+pub(crate) mod failover;
 mod lane;
 mod link;
 mod panel;

@@ -14,9 +14,9 @@ use tokio::time::{Instant, timeout_at};
 use super::connector::{pumping, within};
 use super::errors::silent;
 use super::tally::{MOST_CLUSTER_WITNESSES, tally};
-use super::{Connector, Endpoint, Pump, Refusal, Role, Testimony, cluster, refusal, sentinel};
+use super::{Connector, Endpoint, Pump, Refusal, Role, Testimony, cluster, failover, refusal, sentinel};
 use crate::Error;
-use crate::engine::Reign;
+use crate::engine::{PATIENCE, Reign};
 use crate::settings::Shape;
 use crate::store::SLOTS;
 
@@ -129,6 +129,17 @@ impl Panel {
         }
     }
 
+    /// How long a failover can take, if a majority answers and so shows that the address is right.
+    pub async fn longest_failover(mut self) -> Option<Duration> {
+        let hearing = self.hear(PATIENCE / 4, false).await;
+        let count = self.count(&hearing);
+        let has_slots = hearing.values().flatten().flatten().any(|heard| !heard.reigns.is_empty());
+        if count.answered < count.needed || !has_slots {
+            return None;
+        }
+        Some(failover::longest_outage(failover::detection_time(&self.connector, &hearing).await))
+    }
+
     fn count(&self, hearing: &Hearing) -> Count {
         let testimonies = || hearing.values().flatten().flatten();
         // One witness may answer at two addresses.
@@ -168,7 +179,7 @@ impl Panel {
         };
         let failures: Vec<Error> = hearing.iter().filter_map(failure).collect();
         let refusal = failures.iter().find(|error| !matches!(error, Error::Unreachable { .. }));
-        if let Some(refusal) = refusal.filter(|_| count.answered == 0) {
+        if let Some(refusal) = refusal.filter(|error| count.answered == 0 || matches!(error, Error::Exhausted { .. })) {
             return refusal.clone();
         }
         let Count { answered, size, needed, .. } = count;

@@ -33,7 +33,7 @@ async fn threads_exclude_each_other(world: World) {
 async fn every_primitive_blocks_as_its_namesake_awaits(world: World) {
     let client = Client::connect(world.address()).unwrap();
     let mut writer = client.rwlock("catalog").write().unwrap();
-    assert!(client.mutex("catalog").try_lock_for(Duration::from_millis(20)).unwrap().is_none());
+    assert!(client.mutex("catalog").try_lock_for(Duration::from_millis(400)).unwrap().is_none());
     writer.downgrade().unwrap();
     let reader = client.rwlock("catalog").read().unwrap();
     assert!(reader.token() > writer.token());

@@ -11,6 +11,7 @@ mod looking;
 mod multi;
 mod mutex;
 mod operator;
+mod races;
 mod rwlock;
 mod semaphore;
 

@@ -17,7 +17,7 @@ async fn all_names_are_taken_or_none(world: World) {
     let blocker = soon(other.mutex("b").lock()).await.unwrap();
     let multi = client.multi(["c", "a", "b", "a"]);
     assert!(multi.try_lock().await.unwrap().is_none());
-    assert!(multi.try_lock_for(Duration::from_millis(50)).await.unwrap().is_none());
+    assert!(answered(async || multi.try_lock_for(Duration::from_millis(50)).await).await.unwrap().is_none());
     assert!(client.multi(["a", "c"]).try_lock().await.unwrap().is_some());
     let waiter = spawn(async move { multi.lock().await });
     until_waiters(&other, "b", 1).await;

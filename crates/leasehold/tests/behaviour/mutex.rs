@@ -41,12 +41,12 @@ async fn a_held_lock_is_busy_until_it_is_released(world: World) {
     assert!(ours.try_lock().await.unwrap().is_none(), "it is not reentrant");
     assert!(theirs.try_lock().await.unwrap().is_none());
     assert!(theirs.try_lock_for(Duration::ZERO).await.unwrap().is_none());
-    assert!(theirs.try_lock_for(Duration::from_millis(50)).await.unwrap().is_none());
+    assert!(answered(async || theirs.try_lock_for(Duration::from_millis(50)).await).await.unwrap().is_none());
     let first_token = first.token();
     first.unlock().await.unwrap();
 
     // However short the wait, it makes an attempt.
-    let second = theirs.try_lock_for(Duration::from_nanos(1)).await.unwrap().unwrap();
+    let second = answered(async || theirs.try_lock_for(Duration::from_nanos(1)).await).await.unwrap().unwrap();
     assert!(second.token() > first_token);
     drop(second);
     assert!(theirs.try_lock().await.unwrap().is_some(), "a drop is ahead of the next request");

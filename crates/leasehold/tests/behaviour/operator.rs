@@ -48,7 +48,7 @@ async fn a_grace_period_is_shown_and_is_not_busy(world: World) {
     let minutes = |left: Duration| left.as_secs().div_ceil(60);
     assert_eq!(client.status("job").await.unwrap().grace_left.map(minutes), Some(60));
     for wait in [Duration::ZERO, Duration::from_millis(50)] {
-        let refused = client.mutex("job").try_lock_for(wait).await;
+        let refused = answered(async || client.mutex("job").try_lock_for(wait).await).await;
         assert!(matches!(refused, Err(Error::Recovering { opens_in }) if opens_in > DEADLINE), "{refused:?}");
     }
 }

@@ -30,7 +30,12 @@ async fn readers_share_for_many_leases_and_keep_writers_out(world: World) {
 
     let writer = soon(one.mutex("catalog").lock()).await.unwrap();
     assert!(other.rwlock("catalog").try_write().await.unwrap().is_none());
-    assert!(other.rwlock("catalog").try_read_for(Duration::from_millis(20)).await.unwrap().is_none());
+    assert!(
+        answered(async || other.rwlock("catalog").try_read_for(Duration::from_millis(20)).await)
+            .await
+            .unwrap()
+            .is_none()
+    );
     drop(writer);
     until(async || world.name_keys().is_empty()).await;
 }

@@ -49,7 +49,7 @@ async fn permits_are_granted_in_arrival_order(world: World) {
     let small = wait_for(1);
     until_waiters(&client, "exports", 2).await;
     two.unlock().await.unwrap();
-    assert!(exports.try_acquire_for(Duration::from_millis(20)).await.unwrap().is_none());
+    assert!(answered(async || exports.try_acquire_for(Duration::from_millis(20)).await).await.unwrap().is_none());
     drop(one);
     let large = joined(large).await;
     let status = client.status("exports").await.unwrap();

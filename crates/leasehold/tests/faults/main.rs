@@ -12,6 +12,7 @@
 //! | 18 | `quorum` | a quorum's servers die |
 //! | 19 | `clocks` | wall clocks jump or differ |
 //! | 27 | `evidence` | a loss leaves no trace in `INFO` |
+//! | | `deadlines` | a call must end, or wait, while Redis is frozen or fails over |
 //! | 10 | `waiters` | a waiter is dead, half cut off or too far away to use its grant |
 //!
 //! A test that uses a [`crew::Crew`] covers a mutex, readers against a writer, a writer against a reader and permits
@@ -27,6 +28,7 @@ mod scene;
 
 mod clocks;
 mod data_loss;
+mod deadlines;
 mod evidence;
 mod failover;
 mod holders;

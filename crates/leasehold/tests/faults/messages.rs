@@ -147,7 +147,10 @@ async fn renewal_that_is_unanswered_repeated_or_late_does_no_harm(scene: Scene) 
 
     pair.on_links(Link::hold_replies);
     until(async || pair.links.iter().all(|link| link.held_replies() > 0)).await;
+    pair.links[0].set_delay(std::time::Duration::from_millis(30));
     pair.on_links(Link::lose_held);
+    // A majority renews before the slow link is back, and a link that is held in its handshake carries no renewal.
+    Tapes::of(pair.record()).await;
     until(async || guard.trust_left() > scene.lease * 7 / 8).await;
 
     let late = pair.capture(pair.intercept()).await;

@@ -10,6 +10,7 @@ use crate::scene::{Scene, connect};
 use crate::support::{DEADLINE, loss_of, soon, until};
 
 on_topologies!(all, Scene::roomy: guard_is_released_wherever_it_is_dropped);
+on_topologies!(all, Scene::brief: another_runtime_hears_of_a_loss_and_a_deadline_while_the_clients_is_blocked);
 on_topologies!([quorum], Scene::roomy: last_releases_reach_a_slow_node_too);
 on_topologies!(all, Scene::brief: blocked_runtime_loses_its_lock_truthfully_while_the_blocking_client_renews);
 
@@ -99,4 +100,23 @@ async fn blocked_runtime_loses_its_lock_truthfully_while_the_blocking_client_ren
             assert_eq!(loss_of(starved.unlock().await), Loss::Expired);
         });
     });
+}
+
+/// Row 8. The client's runtime never runs again.
+async fn another_runtime_hears_of_a_loss_and_a_deadline_while_the_clients_is_blocked(scene: Scene) {
+    let rival = scene.client("rival").await;
+    let (blocked, client, guard) = on_plain_thread(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let client = runtime.block_on(scene.client("holder"));
+        let guard = runtime.block_on(async { soon(client.mutex(NAME).lock()).await.unwrap() });
+        (runtime, client, guard)
+    });
+    // On a task of its own, which only the client can wake.
+    let hearing = tokio::spawn(async move { (guard.lost().await, guard) });
+    let waited = soon(client.mutex("other").try_lock_for(Duration::from_millis(100))).await;
+    assert!(matches!(waited, Err(Error::Unreachable { .. })), "{waited:?}");
+    let _successor = soon(rival.mutex(NAME).lock()).await.unwrap();
+    let (loss, _guard) = scene.promptly(hearing).await.unwrap();
+    assert_eq!(loss, Loss::Expired);
+    blocked.shutdown_background();
 }

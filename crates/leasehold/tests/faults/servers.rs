@@ -8,7 +8,7 @@ use leasehold_testbed::{Node, Proxy, Topology, now};
 
 use crate::crew::{Crew, KEY, NAME};
 use crate::scene::{Scene, connect};
-use crate::support::{soon, until, until_waiters};
+use crate::support::{answered, soon, until, until_waiters};
 
 on_topologies!(all, Scene::brief:
     holders_survive_killed_connections_and_flushed_scripts,
@@ -165,7 +165,12 @@ async fn foreign_keys_are_busy_until_they_go(scene: Scene) {
         scene.run(KEY, write);
         let (before, mutex) = (state(write[1]), client.mutex(name));
         assert!(mutex.try_lock().await.unwrap().is_none());
-        assert!(client.rwlock(name).try_read_for(Duration::from_millis(50)).await.unwrap().is_none());
+        assert!(
+            answered(async || client.rwlock(name).try_read_for(Duration::from_millis(50)).await)
+                .await
+                .unwrap()
+                .is_none()
+        );
         waiters.push((write[1], before, tokio::spawn(async move { mutex.lock().await })));
     }
     scene.outlast_lease().await;

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::{env, io, thread};
 
-use crate::support::run;
+use crate::support::{run, until};
 
 const IN_CHILD: &str = "LEASEHOLD_TEST_ALONE";
 
@@ -40,6 +40,16 @@ impl Log {
 
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.0.lock().unwrap()).into_owned()
+    }
+
+    /// Blocks whoever logs, as a full pipe does, until the result is dropped.
+    pub fn stop_reading(&self) -> impl Sized {
+        self.0.lock().unwrap()
+    }
+
+    /// Logs are written by a thread of their own, so they may lag.
+    pub async fn until_line(&self, words: &[&str]) {
+        until(async || self.has_line(words)).await;
     }
 
     pub fn has_line(&self, words: &[&str]) -> bool {

@@ -9,6 +9,7 @@ mod bad_input;
 mod connections;
 mod credentials;
 mod features;
+mod fork;
 mod isolation;
 mod limits;
 mod memory;

@@ -12,7 +12,7 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use tokio::time::{sleep_until, timeout};
 
 use crate::isolation::alone;
-use crate::support::{World, soon, until};
+use crate::support::{World, answered, soon, until};
 
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -40,7 +40,12 @@ async fn use_once(ours: &Client, theirs: &Client, index: u64) {
         }
         1 => {
             let _guard = ours.mutex(&name).lock().await.unwrap();
-            assert!(theirs.mutex(&name).try_lock_for(Duration::from_millis(1)).await.unwrap().is_none());
+            assert!(
+                answered(async || theirs.mutex(&name).try_lock_for(Duration::from_millis(1)).await)
+                    .await
+                    .unwrap()
+                    .is_none()
+            );
         }
         2 => drop((ours.rwlock(&name).read().await.unwrap(), theirs.rwlock(&name).read().await.unwrap())),
         3 => drop(ours.semaphore(&name, 2).acquire().await.unwrap()),

@@ -73,7 +73,8 @@ fn waits_holds_losses_reclaims_and_grace_are_measured() {
         metrics::set_global_recorder(Samples).ok().unwrap();
         let world = World::steady(Topology::Single);
         let client = world.client().await;
-        assert_eq!(samples("leasehold_grace_periods_total"), [1.0], "the server has only just started");
+        // The server has only just started.
+        until(async || samples("leasehold_grace_periods_total") == [1.0]).await;
 
         let other = world.client().await;
         let (guard, mutex) = (client.mutex("job").lock().await.unwrap(), other.mutex("job"));
@@ -95,7 +96,7 @@ fn waits_holds_losses_reclaims_and_grace_are_measured() {
         world.run("lock:catalog", &["DEL", "lock:catalog"]);
         soon(guard.lost()).await;
         drop(guard);
-        assert_eq!(samples("leasehold_losses_total reason=taken"), [1.0]);
+        until(async || samples("leasehold_losses_total reason=taken") == [1.0]).await;
 
         let series: Vec<String> = SAMPLES.lock().unwrap().keys().cloned().collect();
         assert_eq!(series.len(), 9, "three modes for each time, and three counters: {series:?}");

@@ -1,10 +1,10 @@
 //! The logs tell an operator why a call waits and what is set up wrongly, and are quiet otherwise.
 
-use leasehold::Client;
+use leasehold::{Client, Loss};
 use leasehold_testbed::Topology;
 
 use crate::isolation::{Log, alone};
-use crate::support::{LEASE, World, soon, until};
+use crate::support::{LEASE, World, loss_of, soon};
 
 #[test]
 fn a_wait_logs_the_holder_at_debug() {
@@ -16,7 +16,7 @@ fn a_wait_logs_the_holder_at_debug() {
         let waiter = tokio::spawn(async move { waiter.lock().await });
 
         let (pid, token) = (format!("pid {}", std::process::id()), guard.token().to_string());
-        until(async || log.has_line(&["DEBUG", "waiting", "backup", &pid, &token, "nightly\\nERROR"])).await;
+        log.until_line(&["DEBUG", "waiting", "backup", &pid, &token, "nightly\\nERROR"]).await;
         drop(guard);
         soon(waiter).await.unwrap().unwrap().unlock().await.unwrap();
         let text = log.text();
@@ -29,16 +29,40 @@ fn grace_loss_and_a_differing_grace_are_logged() {
     alone(async {
         let (log, world) = (Log::capture(), World::steady(Topology::Single));
         let client = world.client().await;
-        assert!(log.has_line(&["INFO", "new grants wait", "opens_in"]), "{}", log.text());
+        log.until_line(&["INFO", "new grants wait", "opens_in"]).await;
         let guard = client.mutex("backup").lock().await.unwrap();
         assert!(!log.has_line(&["WARN"]), "{}", log.text());
 
         let differing = Client::builder(world.url()).grace(LEASE / 2).connect().await.unwrap();
         differing.mutex("other").lock().await.unwrap().unlock().await.unwrap();
-        assert!(log.has_line(&["WARN", "another `grace`", "ours=750ms", "theirs=1.5s"]), "{}", log.text());
+        log.until_line(&["WARN", "another `grace`", "ours=750ms", "theirs=1.5s"]).await;
 
         world.run("lock:backup", &["DEL", "lock:backup"]);
         soon(guard.lost()).await;
-        assert!(log.has_line(&["WARN", "lost the lock", "backup", "taken"]), "{}", log.text());
+        log.until_line(&["WARN", "lost the lock", "backup", "taken"]).await;
+    });
+}
+
+/// Row 30.
+#[test]
+fn a_log_that_nobody_reads_stops_no_renewal_and_hides_no_loss() {
+    alone(async {
+        let log = Log::capture();
+        for topology in Topology::ALL {
+            let world = World::steady(topology);
+            let (client, operator) = (world.client().await, world.client().await);
+            let unread = log.stop_reading();
+            let name = topology.to_string();
+            let kept = soon(client.mutex("kept").lock()).await.unwrap();
+            let broken = soon(client.mutex(&name).lock()).await.unwrap();
+            world.kill_connections();
+            soon(operator.force_release(&name)).await.unwrap();
+            assert_eq!((soon(broken.lost()).await, loss_of(broken.check())), (Loss::Taken, Loss::Taken));
+            tokio::time::sleep(LEASE * 3 / 2).await;
+            kept.unlock().await.unwrap();
+
+            drop(unread);
+            log.until_line(&["WARN", "lost the lock", &name]).await;
+        }
     });
 }

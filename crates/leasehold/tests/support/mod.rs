@@ -87,6 +87,19 @@ pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
     .await;
 }
 
+/// Repeats a wait that is so short that a busy machine may not get Redis's answer before its deadline.
+pub async fn answered<T>(mut wait: impl AsyncFnMut() -> Result<T, Error>) -> Result<T, Error> {
+    soon(async {
+        loop {
+            match wait().await {
+                Err(Error::Unreachable { .. }) => {}
+                answer => return answer,
+            }
+        }
+    })
+    .await
+}
+
 pub async fn until_status(client: &Client, name: &str, condition: impl Fn(&Status) -> bool) {
     until(async || client.status(name).await.is_ok_and(|status| condition(&status))).await;
 }
