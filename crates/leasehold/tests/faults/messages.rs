@@ -54,8 +54,10 @@ impl<'a> Pair<'a> {
 
     /// Starts to keep the client's requests from their servers, and to copy them.
     fn intercept(&self) -> Vec<Recorder> {
+        // In this order, as a request that is held unrecorded would be the last on its link.
+        let recorders = self.record();
         self.on_links(Link::hold_requests);
-        self.record()
+        recorders
     }
 
     /// Breaks the links once each has carried a request for the lock. The client never learns its fate.
@@ -151,6 +153,7 @@ async fn renewal_that_is_unanswered_repeated_or_late_does_no_harm(scene: Scene) 
     pair.on_links(Link::lose_held);
     // A majority renews before the slow link is back, and a link that is held in its handshake carries no renewal.
     Tapes::of(pair.record()).await;
+    until(async || pair.links.iter().all(|link| link.held_requests() == 0)).await;
     until(async || guard.trust_left() > scene.lease * 7 / 8).await;
 
     let late = pair.capture(pair.intercept()).await;
