@@ -38,7 +38,7 @@ pub enum Error {
         in_use: u32,
     },
 
-    /// Redis, or a majority of its witnesses, did not answer or cannot serve just now.
+    /// Redis, or a majority of its witnesses, did not answer or cannot serve just now. A fenced write was not applied.
     #[error("{message}")]
     Unreachable {
         /// Which server, and what happened.
@@ -102,6 +102,26 @@ pub enum Error {
         token: Token,
         /// The higher token that has written since.
         seen: Token,
+    },
+
+    /// A command among fenced writes failed, as on a key of the wrong type. Redis has no rollback.
+    #[error("{message}")]
+    WriteFailed {
+        /// The first command that failed, from 0. With the pipeline's `ignore_errors`, the replies show them all.
+        index: usize,
+        /// Redis's code for its error, such as `WRONGTYPE`.
+        code: String,
+        /// How many commands were applied: all that did not fail, or none if an atomic pipeline was refused.
+        applied: usize,
+        /// Redis's error, and what stands.
+        message: String,
+    },
+
+    /// Fenced writes were applied, but their replies do not fit the type asked for, or cannot be carried exactly.
+    #[error("{message}")]
+    ReplyUnreadable {
+        /// What is wrong with the replies.
+        message: String,
     },
 
     /// Fenced writes were sent, and no answer came. They may have been applied, or may yet be.

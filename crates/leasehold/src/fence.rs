@@ -1,23 +1,24 @@
 //! Fenced writes to Redis, for what no lock can prevent: a paused holder that writes late.
 
-use redis::{Arg, FromRedisValue, Pipeline, Value};
+use redis::aio::ConnectionLike;
+use redis::{Cmd, FromRedisValue, Pipeline, RedisFuture, ServerError, Value};
 
 use crate::driver::Retry;
 use crate::settings::Shape;
-use crate::store::{FENCE_SCRIPT, RESERVED_PREFIX, slot_in};
-use crate::topology::Load;
+use crate::store::{FenceReply, is_rounded, slot_in};
+use crate::topology::{Load, is_denial};
 use crate::{Client, Error, Token};
 
-/// Lua's limit on the arguments of one call.
-const MOST_WORDS: usize = 7_999;
-
 impl Client {
-    /// Runs `writes` in one step, unless a higher token than `token` has written to `resource`. Returns all their
-    /// replies, as a list or a tuple.
+    /// Runs `writes` in one step, unless a higher token than `token` has written to `resource`. Returns what the
+    /// pipeline's own `query` would on a connection with the default protocol, RESP2.
     ///
     /// `resource` is a key, usually the one written. In Cluster, all that `writes` touch must be in its slot. Its
-    /// highest token stays in Redis for good, beside the data, and so is as durable as the data is. As in any script,
-    /// the writes before a failing one stand.
+    /// highest token stays in Redis for good, beside the data, and so is as durable as the data is. An empty pipeline
+    /// only records the token.
+    ///
+    /// As in any pipeline, a command that fails does not stop the others. An `atomic` one is not run at all if a command
+    /// is unknown, denied or has the wrong number of arguments, provided that the user may run `COMMAND INFO`.
     ///
     /// ```
     /// # let server = leasehold_testbed::Deployment::start(leasehold_testbed::Topology::Single);
@@ -33,9 +34,18 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// [`Error::Fenced`] if the token is stale. After [`Error::Unreachable`] the writes may have been applied, as they
-    /// are never sent twice. A quorum holds no data, and gives [`Error::Unsupported`]: use a client of the server
-    /// that does.
+    /// | error | the writes |
+    /// | --- | --- |
+    /// | [`Error::WriteFailed`] | were applied in part, or not at all; it says which |
+    /// | [`Error::ReplyUnreadable`] | were applied |
+    /// | [`Error::OutcomeUnknown`] | may have been applied, or may yet be; they are never sent twice |
+    /// | any other, such as [`Error::Fenced`] for a stale token, or [`Error::Unreachable`] | were not applied |
+    ///
+    /// A quorum holds no data, and gives [`Error::Unsupported`]: use a client of the server that does.
+    ///
+    /// # Cancel safety
+    ///
+    /// If this future is dropped, the writes may still be applied.
     pub async fn fenced<T: FromRedisValue>(&self, resource: &str, token: Token, writes: &Pipeline) -> Result<T, Error> {
         let shape = self.shared().settings.shape;
         if let Shape::Quorum(_) = shape {
@@ -43,30 +53,67 @@ impl Client {
             return Err(Error::Unsupported { message: message.into() });
         }
         let slot = slot_in(shape, resource);
-        let tag = self.shared().store.tag(slot);
-        let mut command = redis::cmd("EVAL");
-        command.arg(FENCE_SCRIPT).arg(1).arg(resource);
-        command.arg(format!("{RESERVED_PREFIX}{tag}}}:fence:{resource}")).arg(token.get());
-        for write in writes.cmd_iter() {
-            let words =
-                write.args_iter().filter_map(|word| if let Arg::Simple(word) = word { Some(word) } else { None });
-            let words: Vec<&[u8]> = words.collect();
-            if !(1..=MOST_WORDS).contains(&words.len()) {
-                return Err(Error::invalid(format!(
-                    "a fenced command takes 1 to {MOST_WORDS} words; split a longer one"
-                )));
-            }
-            command.arg(words.len()).arg(words);
+        let command = self.shared().store.encode_fence(resource, slot, token, writes)?;
+        let read = |value| FenceReply::decode(value).map(Some).ok_or(Error::outcome_unknown(&Error::odd_reply()));
+        match self.shared().call((0, slot), (Load::Bulk, Retry::OnlyIfRefused), |_| command.clone(), read).await? {
+            FenceReply::Stale { seen } => Err(Error::Fenced { resource: resource.to_owned(), token, seen }),
+            FenceReply::Aborted { index, error } => Err(write_failed(index, &error, 0)),
+            FenceReply::Ran(replies) => convert(writes, replies).await,
         }
-        let read = |value: Value| match value.as_sequence() {
-            Some([Value::Int(0), replies]) => redis::from_redis_value_ref(replies).map(Some).map_err(|error| {
-                Error::invalid(format!("the writes were applied, but their replies are of another type: {error}"))
-            }),
-            Some(&[Value::Int(seen)]) => {
-                Err(Error::Fenced { resource: resource.to_owned(), token, seen: seen.unsigned_abs().into() })
-            }
-            _ => Err(Error::odd_reply()),
-        };
-        self.shared().call((0, slot), (Load::Bulk, Retry::OnlyIfRefused), |_| command.clone(), read).await
+    }
+}
+
+async fn convert<T: FromRedisValue>(writes: &Pipeline, replies: Vec<Value>) -> Result<T, Error> {
+    let applied = replies.iter().filter(|reply| !matches!(reply, Value::ServerError(_))).count();
+    let failure = replies.iter().enumerate().find_map(|(index, reply)| match reply {
+        Value::ServerError(error) => Some(write_failed(index, error, applied)),
+        _ => None,
+    });
+    let unreadable = |problem: String| Error::ReplyUnreadable {
+        message: format!("{applied} of the {} writes were applied, but {problem}", writes.len()),
+    };
+    let kept: Value = match writes.query_async(&mut Replay(replies)).await {
+        Ok(kept) => kept,
+        Err(error) => return Err(failure.unwrap_or_else(|| unreadable(error.to_string()))),
+    };
+    // A type with no size, such as `()`, cannot hold a wrong number.
+    if size_of::<T>() > 0 && kept.as_sequence().is_some_and(|kept| kept.iter().any(is_rounded)) {
+        let problem = "a reply has an integer of 2^53 or more, which a script cannot carry exactly; \
+                       `ignore()` that reply, and read the value as text";
+        return Err(unreadable(problem.into()));
+    }
+    redis::from_redis_value(kept).map_err(|error| unreadable(format!("their replies are of another type: {error}")))
+}
+
+fn write_failed(index: usize, error: &ServerError, applied: usize) -> Error {
+    let (code, detail) = (error.code(), error.details().unwrap_or_default());
+    let cause = format!("the fenced command at index {index} failed ({code} {detail})");
+    let outcome = match applied {
+        0 if is_denial(code, detail) => {
+            let message = format!("{cause}, and nothing was applied; give the user that command and its keys");
+            return Error::Denied { message };
+        }
+        0 => "nothing was applied".to_owned(),
+        _ => format!("the {applied} that did not fail were applied, before it and after it"),
+    };
+    Error::WriteFailed { index, code: code.to_owned(), applied, message: format!("{cause}; {outcome}") }
+}
+
+/// Answers a pipeline with replies that are already there. Only a pipeline knows which replies and errors it ignores.
+struct Replay(Vec<Value>);
+
+impl ConnectionLike for Replay {
+    fn req_packed_commands<'a>(&'a mut self, writes: &'a Pipeline, _: usize, _: usize) -> RedisFuture<'a, Vec<Value>> {
+        let replies = std::mem::take(&mut self.0);
+        // A transaction's replies come as the one reply of EXEC.
+        Box::pin(async { Ok(if writes.is_transaction() { vec![Value::Array(replies)] } else { replies }) })
+    }
+
+    fn req_packed_command<'a>(&'a mut self, _: &'a Cmd) -> RedisFuture<'a, Value> {
+        Box::pin(async { Err((redis::ErrorKind::Client, "only a pipeline can be replayed").into()) })
+    }
+
+    fn get_db(&self) -> i64 {
+        0
     }
 }

@@ -1,5 +1,7 @@
 //! `status`, `list`, `watch`, `break` and `doctor`.
 
+use std::time::Duration;
+
 use leasehold_testbed::{Deployment, Topology, eventually};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -95,6 +97,28 @@ fn doctor_fails_only_for_a_serious_finding(topology: Topology) {
     site.redis.run_on_primaries(&["ACL", "SETUSER", "default", "-evalsha", "-eval"]);
     let outcome = site.run(&["doctor"]).prints("serious");
     assert!(matches!(outcome.code, Some(69 | 77)), "{outcome:?}");
+}
+
+#[tokio::test]
+async fn watch_and_the_wait_line_count_a_long_queue_without_reading_it() {
+    let site = Site::new();
+    let _holder = site.hold(&["--lease", "1h", "job"]);
+    let client = leasehold::Client::builder(&site.url).lease(Duration::from_secs(3600)).connect().await.unwrap();
+    for _ in 0..500 {
+        let job = client.rwlock("job");
+        tokio::spawn(async move { job.read().await });
+    }
+    while client.status("job").await.unwrap().waiters.len() < 500 {}
+    site.redis.node(0).run(&["CONFIG", "RESETSTAT"]);
+
+    let waiter = site.shell("exec leasehold run -v job true 2>&1");
+    eventually(PATIENCE, || waiter.stdout_so_far().contains("place 501 of 501"));
+    let watch = site.start(&["watch", "job", "--json"]);
+    eventually(PATIENCE, || watch.stdout_so_far().ends_with('\n'));
+    let stats: String = site.redis.node(0).info("cmdstat_hget").unwrap();
+    assert!(stats.split(['=', ',']).nth(1).unwrap().parse::<u32>().unwrap() < 500, "{stats}");
+    let status: Value = serde_json::from_str(&watch.stdout_so_far()).unwrap();
+    assert_eq!((&status["waiter_count"], column(&status["waiters"], "mode")), (&json!(501), vec![json!("shared"); 8]));
 }
 
 #[test]

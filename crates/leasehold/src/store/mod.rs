@@ -1,6 +1,7 @@
 //! What is kept in Redis, and the two scripts that read and change it. Nothing here does I/O.
 
 mod batch;
+mod fence;
 mod inspect;
 mod keys;
 mod permissions;
@@ -10,6 +11,7 @@ mod reply;
 use std::time::Duration;
 
 pub(crate) use batch::{Batch, Op, Verb};
+pub(crate) use fence::{FenceReply, is_rounded};
 #[cfg(test)]
 pub(crate) use inspect::INSPECT_SHA;
 pub(crate) use inspect::{Depth, Inspection, Look, Sight};
@@ -33,7 +35,7 @@ macro_rules! script {
 pub(crate) const BATCH_SCRIPT: &str =
     script!("call", "epoch", "batch", "plain", "holders", "queue", "operations", "leftovers");
 pub(crate) const INSPECT_SCRIPT: &str = script!("call", "epoch", "holders", "queue", "inspect");
-pub(crate) const FENCE_SCRIPT: &str = include_str!("lua/fence.lua");
+const FENCE_SCRIPT: &str = include_str!("lua/fence.lua");
 
 /// What the witnesses last said of the node that a call goes to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -46,11 +46,8 @@ pub(crate) fn refusal(endpoint: &Endpoint, error: &RedisError) -> Refusal {
     let Some(code) = error.code().filter(|&code| code != "NOSCRIPT") else {
         return Refusal::Broken(Error::unreachable(format!("the connection to {endpoint} broke: {error}")));
     };
-    // Inside a script a denial has the code ERR.
-    let denied = code == "NOPERM"
-        || ["ACL failure", "The user executing the script", "NOPERM"].iter().any(|text| detail.contains(text));
     match code {
-        _ if denied => Refusal::Request(denial(endpoint, detail)),
+        _ if is_denial(code, detail) => Refusal::Request(denial(endpoint, detail)),
         // Locks are kept regardless of memory, so only a fenced write meets this.
         "OOM" => Refusal::Request(Error::unreachable(format!(
             "{endpoint} is out of memory; free some, or raise `maxmemory`"
@@ -68,6 +65,12 @@ pub(crate) fn refusal(endpoint: &Endpoint, error: &RedisError) -> Refusal {
         }
         _ => Refusal::Request(Error::unfit(format!("{endpoint} refused a request: {code} {detail}"))),
     }
+}
+
+/// Inside a script a denial has the code ERR.
+pub(crate) fn is_denial(code: &str, detail: &str) -> bool {
+    code == "NOPERM"
+        || ["ACL failure", "The user executing the script", "NOPERM"].iter().any(|text| detail.contains(text))
 }
 
 fn denial(endpoint: &Endpoint, detail: &str) -> Error {

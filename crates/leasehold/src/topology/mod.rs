@@ -17,7 +17,7 @@ mod tls;
 pub(crate) use address::{Address, Endpoint};
 pub use connector::Credentials;
 pub(crate) use connector::{Connector, CredentialsCallback, Role};
-pub(crate) use errors::{Refusal, refusal};
+pub(crate) use errors::{Refusal, is_denial, refusal};
 pub(crate) use lane::{Cause, Failure};
 pub(crate) use link::{Link, Load, Pump, ServerInfo};
 pub(crate) use panel::Panel;

@@ -6,7 +6,6 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use leasehold::redis::{cmd, pipe};
 use leasehold::{Client, Guard, Holder, Token};
-use leasehold_testbed::{Deployment, Topology};
 
 use crate::support::*;
 use crate::{joined, spawn, wait_for_mutex};
@@ -22,12 +21,8 @@ on_topologies! { [single], World::steady:
     holders_that_expire_together_are_all_listed,
     an_observer_asks_less_often_than_a_waiter,
 }
-on_topologies! { all, proxied: calls_that_wait_for_their_turn_do_not_time_out }
-on_topologies! { [single], proxied: calls_that_wait_behind_silence_fail_together }
-
-fn proxied(topology: Topology) -> World {
-    World::new(Deployment::builder(topology).failover_timeout(DEADLINE).proxied().start())
-}
+on_topologies! { all, World::proxied: calls_that_wait_for_their_turn_do_not_time_out }
+on_topologies! { [single], World::proxied: calls_that_wait_behind_silence_fail_together }
 
 /// It renews nothing during a test, so that all that Redis counts is the test's own.
 async fn quiet_client(world: &World, label: &str) -> Client {

@@ -6,6 +6,7 @@ mod support;
 
 mod blocking;
 mod election;
+mod fenced;
 mod format;
 mod looking;
 mod multi;

@@ -37,6 +37,11 @@ impl World {
         Self::new(Deployment::builder(topology).failover_timeout(DEADLINE).start())
     }
 
+    /// A steady one whose links can be delayed and cut.
+    pub fn proxied(topology: Topology) -> Self {
+        Self::new(Deployment::builder(topology).failover_timeout(DEADLINE).proxied().start())
+    }
+
     pub fn address(&self) -> String {
         self.url_with(&self.options)
     }
