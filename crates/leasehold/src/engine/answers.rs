@@ -89,6 +89,9 @@ impl Engine {
                         holder: holder.clone(),
                     });
                 }
+                // Long waits are most of what a crowd costs Redis. A hand-off still leaves over half a lease of trust.
+                let waits_long = matches!(leg.standing, Standing::Busy(_));
+                let renewal = if waits_long { renewal + claim.lease / 5 } else { renewal };
                 leg.contended = true;
                 leg.met_offer = once && self.shape.copies() > 1 && Record::decode(holder).is_some_and(|it| it.offered);
                 let poll = match (*foreign, leg.met_offer, self.tickets[id].caller) {

@@ -11,10 +11,10 @@ use super::status::count_with_unread;
 use crate::store::{Claim, Depth, Look};
 use crate::{Client, Error, Mode, Status, Token};
 
-/// Between looks, and so how long a change that nobody announces may pass unnoticed. While the name is free, a foreign
-/// holder may come. While it is held, only a deleted key goes unannounced, and the pause is a third of the lease.
+/// Between looks, and so how long a change that nobody announces may pass unnoticed. This one is for a free name, which
+/// a foreign holder may take.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// How late a watcher may come back, and still be remembered by Redis.
 const SLACK: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -112,9 +112,16 @@ impl Watch {
         self.changes = self.changes.resubscribe();
     }
 
+    /// While a name is held, only the loss of its key goes unannounced. Observers come in crowds, so they ask once a
+    /// lease: after a flush that is still before the grace period lets another leader in.
+    fn pause_while_held(&self) -> Duration {
+        let lease = self.client.lease().min(LONGEST_PAUSE);
+        SHORTEST_PAUSE.max(if self.depth == Depth::Sole { lease } else { lease / 3 })
+    }
+
     /// Renews the watch in Redis. Returns the status, unless that takes pages and nothing points to a change.
     async fn look(&mut self, claim: &Claim) -> Result<Option<Status>, Error> {
-        let (began, held_pause) = (Instant::now(), (self.client.lease() / 3).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+        let (began, held_pause) = (Instant::now(), self.pause_while_held());
         let look = Look::Watch { depth: self.depth, watcher: self.id, lasting: held_pause + SLACK };
         let (status, sights) = self.client.look(look, claim).await?;
 

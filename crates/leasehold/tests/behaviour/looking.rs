@@ -102,8 +102,8 @@ async fn an_observer_asks_less_often_than_a_waiter(world: World) {
     let mut observer = Client::connect(world.url_with("grace=off")).await.unwrap().election("job").observe();
     observer.next().await.unwrap().unwrap();
     let before = calls(&world, "job", &["eval", "evalsha"]);
-    // A waiter renews its place after a fifth of the default lease.
-    tokio::time::timeout(Duration::from_secs(3), observer.next()).await.unwrap_err();
+    // A waiter renews its place after two fifths of the default lease.
+    tokio::time::timeout(Duration::from_secs(6), observer.next()).await.unwrap_err();
     assert_eq!(calls(&world, "job", &["eval", "evalsha"]), before);
 }
 
