@@ -3,6 +3,7 @@
 use std::{pin::pin, slice, time::SystemTime};
 
 use leasehold::Status;
+use serde_json::json;
 
 use crate::{
     args::{Format, Global},
@@ -17,7 +18,7 @@ use crate::{
 pub async fn status(global: &Global, name: &str, format: Format) -> Result<Exit, Failure> {
     let status = connect::client(global).await?.status(name).await?;
     print(&if format.json {
-        json::line(&json::status(&status)) + "\n"
+        json::line(&json!(status)) + "\n"
     } else {
         holders(slice::from_ref(&status)) + &queue(&status)
     })?;
@@ -29,7 +30,7 @@ pub async fn list(global: &Global, glob: &str, format: Format) -> Result<Exit, F
     let statuses = client.list(glob).await?;
     print(&if format.json {
         // One lock at a time: a tree of 100,000 objects would take many times the room of its text.
-        let objects = statuses.iter().map(|lock| json::line(&json::status(lock)));
+        let objects = statuses.iter().map(|lock| json::line(&json!(lock)));
         format!("[{}]\n", objects.collect::<Vec<_>>().join(","))
     } else if statuses.is_empty() {
         // Just after a loss of data, no rows does not mean no holders. Any name tells of that.
@@ -51,7 +52,7 @@ pub async fn watch(global: &Global, name: &str, format: Format) -> Result<Exit, 
         };
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         print(&if format.json {
-            let mut object = json::status(&status);
+            let mut object = json!(status);
             object["time"] = time.into();
             json::line(&object) + "\n"
         } else {

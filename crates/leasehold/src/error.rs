@@ -1,12 +1,15 @@
-//! Errors. Busy is never one, and no message holds a password.
+//! Errors. Busy is never one, and no message or source holds a password.
 
+use std::ops::Deref;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 use std::time::Duration;
 
 use humantime::format_duration;
 
 use crate::Token;
 
-/// Why a call failed. Match on the variant; the message names the cause and the fix.
+/// Why a call failed. Match on the variant or its [`code`](Self::code); the message names the cause and the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -15,6 +18,8 @@ pub enum Error {
     Invalid {
         /// What is wrong, and what would be right.
         message: String,
+        /// The error behind it, if there is one.
+        source: Option<Source>,
     },
 
     /// This topology cannot provide what was asked for.
@@ -43,6 +48,8 @@ pub enum Error {
     Unreachable {
         /// Which server, and what happened.
         message: String,
+        /// The error behind it, if there is one.
+        source: Option<Source>,
     },
 
     /// The server answers, but cannot keep locks: it is too old, a replica, or of another topology.
@@ -122,6 +129,8 @@ pub enum Error {
     ReplyUnreadable {
         /// What is wrong with the replies.
         message: String,
+        /// The error behind it, if there is one.
+        source: Option<Source>,
     },
 
     /// Fenced writes were sent, and no answer came. They may have been applied, or may yet be.
@@ -129,6 +138,8 @@ pub enum Error {
     OutcomeUnknown {
         /// Which server, and what happened.
         message: String,
+        /// The error behind it, if there is one.
+        source: Option<Source>,
     },
 
     /// The client has too many guards and pending calls.
@@ -143,6 +154,8 @@ pub enum Error {
     Exhausted {
         /// What failed, and which limit to raise.
         message: String,
+        /// The error behind it, if there is one.
+        source: Option<Source>,
     },
 
     /// The client was closed, or the runtime that it ran on has ended.
@@ -151,12 +164,50 @@ pub enum Error {
 }
 
 impl Error {
+    /// The variant's name in snake case, such as `permit_mismatch`, for logs and other languages. It never changes.
+    #[must_use]
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Invalid { .. } => "invalid",
+            Self::Unsupported { .. } => "unsupported",
+            Self::PermitMismatch { .. } => "permit_mismatch",
+            Self::Unreachable { .. } => "unreachable",
+            Self::Unfit { .. } => "unfit",
+            Self::Evicting => "evicting",
+            Self::Denied { .. } => "denied",
+            Self::Recovering { .. } => "recovering",
+            Self::Lost { .. } => "lost",
+            Self::Foreign { .. } => "foreign",
+            Self::Fenced { .. } => "fenced",
+            Self::WriteFailed { .. } => "write_failed",
+            Self::ReplyUnreadable { .. } => "reply_unreadable",
+            Self::OutcomeUnknown { .. } => "outcome_unknown",
+            Self::Overloaded { .. } => "overloaded",
+            Self::Exhausted { .. } => "exhausted",
+            Self::Closed => "closed",
+        }
+    }
+
+    /// Gives `cause` as the source of an error that was made without one. Neither its text nor its `Debug` may hold a password.
+    pub(crate) fn caused_by(mut self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        if let Self::Invalid { source, .. } | Self::Unreachable { source, .. } | Self::ReplyUnreadable { source, .. } =
+            &mut self
+        {
+            *source = Some(Source::new(cause));
+        }
+        self
+    }
+
+    pub(crate) fn lost(name: &str, reason: Loss) -> Self {
+        Self::Lost { name: name.to_owned(), reason }
+    }
+
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
-        Self::Invalid { message: message.into() }
+        Self::Invalid { message: message.into(), source: None }
     }
 
     pub(crate) fn unreachable(message: impl Into<String>) -> Self {
-        Self::Unreachable { message: message.into() }
+        Self::Unreachable { message: message.into(), source: None }
     }
 
     pub(crate) fn unfit(message: impl Into<String>) -> Self {
@@ -165,12 +216,12 @@ impl Error {
 
     pub(crate) fn outcome_unknown(cause: &Self) -> Self {
         let message = format!("{cause}, so the writes may or may not have been applied; read the data to find out");
-        Self::OutcomeUnknown { message }
+        Self::OutcomeUnknown { message, source: Some(Source::new(cause.clone())) }
     }
 
-    pub(crate) fn exhausted(action: &str, error: &std::io::Error) -> Self {
+    pub(crate) fn exhausted(action: &str, error: std::io::Error) -> Self {
         let fix = "raise the limit on open files (`ulimit -n`) or on threads (`ulimit -u`)";
-        Self::Exhausted { message: format!("cannot {action}: {error}; {fix}") }
+        Self::Exhausted { message: format!("cannot {action}: {error}; {fix}"), source: Some(Source::new(error)) }
     }
 
     pub(crate) fn odd_reply() -> Self {
@@ -187,6 +238,7 @@ impl Error {
             _ => {
                 let reasons: Vec<String> = errors.iter().map(ToString::to_string).collect();
                 Self::unreachable(format!("no majority of the servers can serve: {}", reasons.join("; ")))
+                    .caused_by(errors[0].clone())
             }
         }
     }
@@ -200,7 +252,38 @@ impl Error {
     }
 }
 
-/// How a lock was lost. Loss is final: the guard never becomes valid again.
+/// The error behind an [`Error`], which [`source`](std::error::Error::source) gives as its own type, such as
+/// [`std::io::Error`]. Two are equal if they read the same.
+#[derive(Clone, Debug)]
+pub struct Source(Arc<dyn std::error::Error + Send + Sync>);
+
+impl Source {
+    fn new(error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self(Arc::new(error))
+    }
+}
+
+impl Deref for Source {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+impl PartialEq for Source {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_string() == other.to_string()
+    }
+}
+
+impl Eq for Source {}
+
+// It is never changed, so a panic cannot leave it half changed.
+impl UnwindSafe for Source {}
+impl RefUnwindSafe for Source {}
+
+/// Why a lock is no longer held. Loss is final: the guard never becomes valid again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Loss {
@@ -210,7 +293,7 @@ pub enum Loss {
     /// Its key was deleted or overwritten.
     #[error("its key in Redis was deleted or overwritten")]
     Taken,
-    /// An operator revoked it. The name stays blocked until the guard is dropped or its lease runs out.
+    /// An operator revoked it. The name stays blocked until the guard is released or dropped, or its lease runs out.
     #[error("an operator revoked it")]
     Revoked,
     /// The client was closed, or its runtime ended.
@@ -219,4 +302,23 @@ pub enum Loss {
     /// This is a forked child's copy of the guard. The parent's is unharmed.
     #[error("this process was forked from its holder, which keeps it")]
     Forked,
+    /// Its holder released it while it was valid. Only a [`LossHandle`](crate::LossHandle), or a guard after
+    /// [`release`](crate::Guard::release), reports this.
+    #[error("its holder released it")]
+    Released,
+}
+
+impl Loss {
+    /// The variant's name in lower case, such as `expired`, as logs and metrics show it. It never changes.
+    #[must_use]
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Expired => "expired",
+            Self::Taken => "taken",
+            Self::Revoked => "revoked",
+            Self::Closed => "closed",
+            Self::Forked => "forked",
+            Self::Released => "released",
+        }
+    }
 }

@@ -71,10 +71,11 @@ async fn convert<T: FromRedisValue>(writes: &Pipeline, replies: Vec<Value>) -> R
     });
     let unreadable = |problem: String| Error::ReplyUnreadable {
         message: format!("{applied} of the {} writes were applied, but {problem}", writes.len()),
+        source: None,
     };
     let kept: Value = match writes.query_async(&mut Replay(replies)).await {
         Ok(kept) => kept,
-        Err(error) => return Err(failure.unwrap_or_else(|| unreadable(error.to_string()))),
+        Err(error) => return Err(failure.unwrap_or_else(|| unreadable(error.to_string()).caused_by(error))),
     };
     // A type with no size, such as `()`, cannot hold a wrong number.
     if size_of::<T>() > 0 && kept.as_sequence().is_some_and(|kept| kept.iter().any(is_rounded)) {
@@ -82,7 +83,8 @@ async fn convert<T: FromRedisValue>(writes: &Pipeline, replies: Vec<Value>) -> R
                        `ignore()` that reply, and read the value as text";
         return Err(unreadable(problem.into()));
     }
-    redis::from_redis_value(kept).map_err(|error| unreadable(format!("their replies are of another type: {error}")))
+    redis::from_redis_value(kept)
+        .map_err(|error| unreadable(format!("their replies are of another type: {error}")).caused_by(error))
 }
 
 fn write_failed(index: usize, error: &ServerError, applied: usize) -> Error {

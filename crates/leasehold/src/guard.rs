@@ -1,136 +1,17 @@
-//! Acquiring, and the guard that every primitive returns.
+//! The guard that every primitive returns.
 
 use std::fmt;
 use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, Wake, Waker, ready};
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use futures_util::future::{Either, select};
-use tokio::sync::Notify;
-use tracing::Instrument;
-
 use crate::driver::Session;
-use crate::engine::{CallerId, Engine, Patience};
+use crate::engine::{CallerId, Engine};
+use crate::loss::Signal;
 use crate::store::Claim;
 use crate::time::Time;
-use crate::{Client, Error, Loss, Token};
-
-/// A caller of the engine. Dropping it at any stage gives up what it holds or waits for.
-struct Caller {
-    session: Arc<Session>,
-    id: CallerId,
-}
-
-impl Caller {
-    /// `None` in a forked child, where the caller is its parent's.
-    fn with<T>(&self, action: impl FnOnce(&mut Engine, CallerId, Time) -> T) -> Option<T> {
-        let shared = &self.session.shared;
-        (!shared.is_inherited()).then(|| shared.with_engine(|engine, now| action(engine, self.id, now)))
-    }
-
-    /// The token once granted, and whether the grant is still valid. `None` once busy, or unlocked.
-    fn poll_outcome(&self, context: &Context<'_>) -> Poll<Result<Option<(u64, bool)>, Error>> {
-        let outcome = self.with(|engine, id, now| {
-            let valid = |engine: &Engine, token| (token, engine.loss(id, now).is_none());
-            engine.outcome(id, context.waker()).map_ok(|token| token.map(|token| valid(engine, token)))
-        });
-        outcome.unwrap_or(Poll::Ready(Err(Error::Closed)))
-    }
-}
-
-impl Drop for Caller {
-    fn drop(&mut self) {
-        self.with(Engine::dismiss);
-    }
-}
-
-/// Records a hold's length when it ends.
-struct HoldTimer {
-    session: Arc<Session>,
-    claim: Arc<Claim>,
-    since: Time,
-}
-
-impl Drop for HoldTimer {
-    fn drop(&mut self) {
-        if !self.session.shared.is_inherited() {
-            self.session.shared.telemetry.released(&self.claim, Time::now().since(self.since));
-        }
-    }
-}
-
-/// A claim, or the reason why it is not acceptable, with the client to ask.
-#[derive(Clone, Debug)]
-pub(crate) struct Request {
-    pub client: Client,
-    pub claim: Result<Arc<Claim>, Error>,
-}
-
-impl Request {
-    pub fn new(client: &Client, claim: Result<Claim, Error>) -> Self {
-        Self { client: client.clone(), claim: claim.map(Arc::new) }
-    }
-
-    pub fn with_lease(mut self, lease: Duration) -> Self {
-        self.claim = self.claim.and_then(|claim| {
-            self.client.shared().settings.check_lease(lease)?;
-            Ok(Arc::new(Claim { lease, ..Arc::unwrap_or_clone(claim) }))
-        });
-        self
-    }
-
-    /// Whether other callers of this client wait for the name.
-    pub fn is_awaited(&self) -> bool {
-        let awaited =
-            |claim: &Arc<Claim>| self.client.shared().with_engine(|engine, _| engine.first_in_line(&claim.key));
-        self.claim.as_ref().ok().and_then(awaited).is_some()
-    }
-
-    /// Waits for as long as it takes.
-    pub async fn wait(&self) -> Result<Guard, Error> {
-        self.within(Duration::MAX).await?.ok_or(Error::Closed)
-    }
-
-    /// Waits for up to `wait`. Zero is one attempt.
-    pub async fn within(&self, wait: Duration) -> Result<Option<Guard>, Error> {
-        self.acquire(Patience::of(wait, Time::now())).await
-    }
-
-    pub async fn acquire(&self, patience: Patience) -> Result<Option<Guard>, Error> {
-        let claim = self.claim.as_ref().map_err(Error::clone)?;
-        let session = self.client.session();
-        let (began, mut caller) = (Time::now(), None::<Caller>);
-        let acquire = poll_fn(|context| {
-            if let Some(waiting) = &caller {
-                match (ready!(waiting.poll_outcome(context))?, caller.take()) {
-                    (Some((token, true)), Some(caller)) => {
-                        return Poll::Ready(Ok(Some(Guard::new(caller, claim, token, began))));
-                    }
-                    (None, _) => return Poll::Ready(Ok(None)),
-                    _ => {} // this future was not polled until its grant had run out
-                }
-            }
-            let id = session.shared.with_engine(|engine, now| {
-                engine.request(Arc::clone(claim), patience, now).inspect(|&id| engine.wake_on_news(id, context.waker()))
-            })?;
-            caller = Some(Caller { id, session: Arc::clone(session) });
-            Poll::Pending
-        });
-        acquire.instrument(tracing::debug_span!("acquire", name = ?claim.name(), mode = ?claim.mode)).await
-    }
-}
-
-/// Passes the engine's one wake-up on to every task that awaits a guard's loss.
-#[derive(Default)]
-struct LossSignal(Notify);
-
-impl Wake for LossSignal {
-    fn wake(self: Arc<Self>) {
-        self.0.notify_waiters();
-    }
-}
+use crate::{Error, Loss, LossHandle, Token};
 
 /// A held lock. Its lease is renewed until it is dropped, which releases it without waiting for Redis.
 ///
@@ -144,11 +25,15 @@ impl Wake for LossSignal {
 /// cover that.
 #[must_use = "the lock is released when its guard is dropped"]
 pub struct Guard {
-    caller: Caller,
-    // Dropped after the caller, so that no recorder can delay the release.
-    hold: HoldTimer,
+    session: Arc<Session>,
+    id: CallerId,
+    claim: Arc<Claim>,
     token: Token,
-    signal: OnceLock<Arc<LossSignal>>,
+    since: Time,
+    /// What the first release found, set under the engine's lock. After a real loss the caller has been dismissed.
+    end: OnceLock<Loss>,
+    /// Made on first use, so that locking and unlocking allocate nothing for it.
+    signal: OnceLock<Arc<Signal>>,
 }
 
 impl fmt::Debug for Guard {
@@ -158,20 +43,22 @@ impl fmt::Debug for Guard {
 }
 
 impl Guard {
-    fn new(caller: Caller, claim: &Arc<Claim>, token: u64, asked: Time) -> Self {
-        let hold = HoldTimer { session: Arc::clone(&caller.session), claim: Arc::clone(claim), since: Time::now() };
-        hold.session.shared.telemetry.granted(claim, token, hold.since.since(asked));
-        Self { caller, hold, token: token.into(), signal: OnceLock::new() }
+    pub(crate) fn new(session: &Arc<Session>, id: CallerId, claim: &Arc<Claim>, token: u64, asked: Time) -> Self {
+        let guard = Self {
+            session: Arc::clone(session),
+            id,
+            claim: Arc::clone(claim),
+            token: token.into(),
+            since: Time::now(),
+            end: OnceLock::new(),
+            signal: OnceLock::new(),
+        };
+        session.shared.telemetry.granted(claim, token, guard.since.since(asked));
+        guard
     }
 
-    fn unless_forked(
-        &self,
-        action: impl FnOnce(&mut Engine, CallerId, Time) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        self.caller.with(action).unwrap_or_else(|| Err(Error::Lost { name: self.name(), reason: Loss::Forked }))
-    }
-
-    /// The fencing token: higher than that of every earlier grant of this name.
+    /// The fencing token: higher than that of every earlier grant of this name, except that on a quorum, readers that
+    /// hold at once may have the same.
     #[must_use]
     pub fn token(&self) -> Token {
         self.token
@@ -180,7 +67,7 @@ impl Guard {
     /// The name of the lock.
     #[must_use]
     pub fn name(&self) -> String {
-        self.hold.claim.name().to_owned()
+        self.claim.name().to_owned()
     }
 
     /// Tells whether the lock is still held. It reads the clock and does no I/O.
@@ -189,41 +76,33 @@ impl Guard {
     ///
     /// [`Error::Lost`], from then on.
     pub fn check(&self) -> Result<(), Error> {
-        self.unless_forked(|engine, id, now| engine.check(id, now))
+        self.unless_ended(|engine, now| engine.check(self.id, now))?
     }
 
     /// How long nobody else can be granted, even if Redis is never heard from again.
     ///
     /// Each renewal raises it. After [`Loss::Revoked`] it runs down, which is the time left to stop cleanly. After
-    /// any other loss it is zero.
+    /// any other loss, and after a release, it is zero.
     #[must_use]
     pub fn trust_left(&self) -> Duration {
-        self.caller.with(|engine, id, now| engine.trust_left(id, now)).unwrap_or_default()
+        self.unless_ended(|engine, now| engine.trust_left(self.id, now)).unwrap_or_default()
     }
 
     /// Resolves once the lock is lost, and never while it is held. It works on any runtime, whatever the client's does.
+    ///
+    /// After a [`release`](Self::release) it gives [`Loss::Released`], so that work in other tasks stops too.
     ///
     /// # Cancel safety
     ///
     /// It can be dropped and called again freely, from any number of tasks.
     pub async fn lost(&self) -> Loss {
-        let signal = self.signal.get_or_init(Arc::default);
-        let waker = Waker::from(Arc::clone(signal));
-        loop {
-            let mut news = pin!(signal.0.notified());
-            let listen = |engine: &mut Engine, id, now| {
-                engine.wake_on_loss(id, &waker);
-                engine.loss(id, now)
-            };
-            // Every poll reads the clock, so a task that wakes from a pause hears at once.
-            let heard = poll_fn(|context| match self.caller.with(listen).unwrap_or(Some(Loss::Forked)) {
-                Some(loss) => Poll::Ready(Some(loss)),
-                None => news.as_mut().poll(context).map(|()| None),
-            });
-            if let Some(loss) = heard.await {
-                return loss;
-            }
-        }
+        self.signal().lost().await
+    }
+
+    /// A handle with [`check`](Self::check) and [`lost`](Self::lost) that can move to another task, and outlive this
+    /// guard.
+    pub fn loss_handle(&self) -> LossHandle {
+        LossHandle::new(vec![self.signal()])
     }
 
     /// Turns a write lock into a read lock, with no writer in between. Waiting readers join; the token stays.
@@ -234,7 +113,7 @@ impl Guard {
     ///
     /// [`Error::Lost`].
     pub fn downgrade(&mut self) -> Result<(), Error> {
-        self.unless_forked(Engine::downgrade)
+        self.unless_ended(|engine, now| engine.downgrade(self.id, now))?
     }
 
     /// Releases the lock, and waits until Redis has confirmed that or another task of this client holds it.
@@ -255,29 +134,99 @@ impl Guard {
     ///
     /// Only Redis keeps that time, so it ends early if Redis loses its data.
     pub async fn unlock_after(self, linger: Duration) -> Result<(), Error> {
-        self.release(linger, Time::NEVER).await
+        self.unlock_by(linger, Time::NEVER).await
     }
 
     /// Waits for Redis until `deadline` at the latest.
-    pub(crate) async fn release(self, linger: Duration, deadline: Time) -> Result<(), Error> {
-        self.unless_forked(|engine, id, now| engine.unlock(id, linger, deadline, now))?;
-        drop(self.hold);
-        poll_fn(|context| self.caller.poll_outcome(context)).await.map(drop)
+    pub(crate) async fn unlock_by(self, linger: Duration, deadline: Time) -> Result<(), Error> {
+        self.let_go(linger, deadline)?;
+        poll_fn(|context| self.poll_confirmation(context.waker())).await
+    }
+
+    /// Like [`unlock`](Self::unlock), for a guard that is shared, as through an `Arc`.
+    ///
+    /// Any number of tasks may call it, at once or in turn. The lock is released once, and all get the same result.
+    /// From then on [`check`](Self::check) and [`lost`](Self::lost) report [`Loss::Released`], or an earlier loss.
+    ///
+    /// # Cancel safety
+    ///
+    /// The release begins when the future is first polled, and goes on if it is dropped after that.
+    pub async fn release(&self) -> Result<(), Error> {
+        self.begin_release()?;
+        self.signal().wait_for(|waker| self.poll_confirmation(waker)).await
+    }
+
+    /// The part of [`release`](Self::release) that does not wait.
+    pub(crate) fn begin_release(&self) -> Result<(), Error> {
+        // The guard lives on, and a signal that was made later would have missed the end.
+        drop(self.signal());
+        self.let_go(Duration::ZERO, Time::NEVER)
+    }
+
+    pub(crate) fn signal(&self) -> Arc<Signal> {
+        let new = || Signal::new(&self.session.shared, self.id, &self.claim);
+        match self.signal.get() {
+            Some(signal) => Arc::clone(signal),
+            // A thread of the parent's may have been filling the cell, and would be waited for in vain.
+            None if self.session.shared.is_inherited() => new(),
+            None => Arc::clone(self.signal.get_or_init(new)),
+        }
+    }
+
+    /// Runs `action` on the engine, unless the guard was released or belongs to the parent of this process.
+    fn unless_ended<T>(&self, action: impl FnOnce(&mut Engine, Time) -> T) -> Result<T, Error> {
+        let result =
+            self.session.shared.unless_forked(|engine, now| self.end.get().is_none().then(|| action(engine, now)));
+        result.flatten().ok_or_else(|| Error::lost(self.claim.name(), self.end.get().copied().unwrap_or(Loss::Forked)))
+    }
+
+    /// Starts the release, if this is the first call. Fails if the lock was lost before that.
+    fn let_go(&self, linger: Duration, deadline: Time) -> Result<(), Error> {
+        let first = self.unless_ended(|engine, now| {
+            let end = match engine.unlock(self.id, linger, deadline, now) {
+                Err(Error::Lost { reason, .. }) => {
+                    // A revoked hold blocks the name until its caller is gone.
+                    engine.dismiss(self.id, now);
+                    reason
+                }
+                _ => Loss::Released,
+            };
+            let _ = self.end.set(end);
+            self.signal.get().inspect(|signal| signal.record(end));
+        });
+        if first.is_ok() {
+            self.announce_end();
+        }
+        match self.end.get().copied().unwrap_or(Loss::Forked) {
+            Loss::Released => Ok(()),
+            loss => Err(Error::lost(self.claim.name(), loss)),
+        }
+    }
+
+    fn poll_confirmation(&self, waker: &Waker) -> Poll<Result<(), Error>> {
+        let outcome = self.session.shared.unless_forked(|engine, _| engine.outcome(self.id, waker));
+        outcome.unwrap_or(Poll::Ready(Err(Error::Closed))).map_ok(drop)
+    }
+
+    /// Comes after the release and outside the engine's lock, so that no waker or recorder can delay either.
+    fn announce_end(&self) {
+        self.signal.get().inspect(|signal| signal.notify());
+        self.session.shared.telemetry.released(&self.claim, Time::now().since(self.since));
     }
 }
 
-/// Awaits `work`, or drops it once `lost` resolves. A loss is looked for before each step of the work.
-pub(crate) async fn unless_lost<T>(
-    lost: impl Future<Output = Error>,
-    work: impl Future<Output = T>,
-) -> Result<T, Error> {
-    match select(pin!(lost), pin!(work)).await {
-        Either::Left((error, _)) => Err(error),
-        Either::Right((value, _)) => Ok(value),
+impl Drop for Guard {
+    fn drop(&mut self) {
+        let dismiss = |engine: &mut Engine, now| {
+            if let Some(signal) = self.signal.get() {
+                signal.record(engine.loss(self.id, now).unwrap_or(Loss::Released));
+            }
+            engine.dismiss(self.id, now);
+        };
+        match self.end.get() {
+            None => drop(self.session.shared.unless_forked(dismiss).map(|()| self.announce_end())),
+            Some(Loss::Released) => drop(self.session.shared.unless_forked(dismiss)),
+            Some(_) => {}
+        }
     }
-}
-
-/// What an unlock means for work that has finished: only a loss spoils it.
-pub(crate) fn only_loss(unlocked: Result<(), Error>) -> Result<(), Error> {
-    unlocked.or_else(|error| if matches!(error, Error::Lost { .. }) { Err(error) } else { Ok(()) })
 }

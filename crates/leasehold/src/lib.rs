@@ -1,7 +1,7 @@
 //! A distributed lock on Redis that stays exclusive through crashes, pauses, restarts and failovers.
 //!
 //! A lease is renewed for as long as the work runs, waiters queue and are woken, a holder hears of a loss before
-//! anyone else is granted, and every grant has a rising [`Token`].
+//! anyone else is granted, and grants have rising fencing [`Token`]s.
 //!
 //! ```
 //! # let server = leasehold_testbed::Deployment::start(leasehold_testbed::Topology::Single);
@@ -30,6 +30,7 @@
 //! | --- | --- |
 //! | `tls` | `rediss` addresses, with rustls |
 //! | `metrics` | wait time, hold time, losses, reclaims and grace periods, through the `metrics` crate |
+//! | `serde` | `Serialize` for statuses, findings, tokens and errors, in the form of the command's JSON |
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations)]
@@ -44,8 +45,12 @@ mod fence;
 #[cfg(test)]
 mod fuzz;
 mod guard;
+mod loss;
 mod operator;
 mod primitives;
+mod request;
+#[cfg(feature = "serde")]
+mod serialize;
 mod settings;
 #[cfg(test)]
 mod simulation;
@@ -57,8 +62,9 @@ mod topology;
 
 pub use builder::Builder;
 pub use client::Client;
-pub use error::{Error, Loss};
+pub use error::{Error, Loss, Source};
 pub use guard::Guard;
+pub use loss::LossHandle;
 pub use operator::{Finding, Foreign, Glance, Holder, Severity, Status, Waiter, Watch};
 pub use primitives::{Election, Leader, Leadership, MultiGuard, MultiLock, Mutex, Observer, RwLock, Semaphore};
 /// The `redis` crate, in which [`Client::fenced`] takes its writes.

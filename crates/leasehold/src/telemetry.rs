@@ -68,7 +68,7 @@ impl Event {
     fn counter(&self) -> Option<(&'static str, Option<&'static str>)> {
         match self {
             _ if cfg!(not(feature = "metrics")) => None,
-            Self::Lost(_, loss) => Some(("leasehold_losses_total", Some(reason(*loss)))),
+            Self::Lost(_, loss) => Some(("leasehold_losses_total", Some(loss.code()))),
             Self::Reclaimed(_) => Some(("leasehold_reclaims_total", None)),
             Self::GraceBegan { .. } => Some(("leasehold_grace_periods_total", None)),
             _ => None,
@@ -87,7 +87,7 @@ impl Event {
                 tracing::debug!(name = ?claim.name(), holder = ?describe(foreign, &holder), "waiting for the lock");
             }
             Self::Lost(claim, loss) => {
-                tracing::warn!(name = ?claim.name(), reason = reason(loss), "lost the lock: {loss}");
+                tracing::warn!(name = ?claim.name(), reason = loss.code(), "lost the lock: {loss}");
             }
             Self::Reclaimed(claim) => {
                 tracing::info!(name = ?claim.name(), "kept the lock through a restart, failover or loss of data");
@@ -111,16 +111,6 @@ impl Event {
             Self::ConnectFailed(error) => tracing::debug!(%error, "could not connect"),
             Self::Disconnected(endpoint) => tracing::debug!(%endpoint, "disconnected"),
         }
-    }
-}
-
-fn reason(loss: Loss) -> &'static str {
-    match loss {
-        Loss::Expired => "expired",
-        Loss::Taken => "taken",
-        Loss::Revoked => "revoked",
-        Loss::Closed => "closed",
-        Loss::Forked => "forked",
     }
 }
 
@@ -202,12 +192,7 @@ impl Telemetry {
 
 #[cfg(feature = "metrics")]
 fn record(metric: &'static str, mode: Mode, time: Duration) {
-    let mode = match mode {
-        Mode::Exclusive => "exclusive",
-        Mode::Shared => "shared",
-        Mode::Permits { .. } => "permits",
-    };
-    metrics::histogram!(metric, "mode" => mode).record(time);
+    metrics::histogram!(metric, "mode" => mode.name()).record(time);
 }
 
 #[cfg(not(feature = "metrics"))]

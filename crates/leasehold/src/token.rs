@@ -4,9 +4,12 @@ use std::fmt;
 
 /// A fencing token. The tokens of one name strictly rise from grant to grant, even if Redis loses all its data.
 ///
+/// The exception is a quorum, where readers that hold at once may have the same token.
+///
 /// Send it with every write, and let the resource refuse a token below the highest that it has seen. It stays
 /// below 2^53, so it survives JSON and floating point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(transparent))]
 pub struct Token(u64);
 
 impl Token {
@@ -32,6 +35,8 @@ impl fmt::Display for Token {
 
 /// How a name is held or awaited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(into = "crate::serialize::ModeFields", try_from = "crate::serialize::ModeFields"))]
 pub enum Mode {
     /// Alone: a mutex, a writer or a leader.
     Exclusive,
@@ -44,4 +49,16 @@ pub enum Mode {
         /// How many the semaphore has.
         of: u32,
     },
+}
+
+#[cfg(any(feature = "metrics", feature = "serde"))]
+impl Mode {
+    /// As metrics and JSON show it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Exclusive => "exclusive",
+            Self::Shared => "shared",
+            Self::Permits { .. } => "permits",
+        }
+    }
 }

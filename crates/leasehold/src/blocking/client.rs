@@ -147,7 +147,11 @@ impl Election {
 
     blocking! { Election:
         fn campaign(value: impl AsRef<str>) -> Leadership;
+        fn try_campaign(value: impl AsRef<str>) -> Option<Leadership>;
+        fn try_campaign_for(value: impl AsRef<str>, wait: Duration) -> Option<Leadership>;
     }
+
+    run_methods!(Election::try_campaign_for(value: impl AsRef<str>) -> Token: run, try_run, try_run_for);
 
     /// Like [`Election::leader`](crate::Election::leader).
     pub fn leader(&self) -> Result<Option<Leader>, Error> {

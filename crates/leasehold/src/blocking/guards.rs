@@ -6,7 +6,55 @@ use std::time::Duration;
 use pollster::block_on;
 
 use super::Unblock;
+use super::timeout::block_on_for;
 use crate::{Error, Loss, Token};
+
+/// Defines the waits for a loss.
+macro_rules! loss_methods {
+    () => {
+        /// Blocks until the lock is lost or released.
+        pub fn lost(&self) -> Loss {
+            block_on(self.0.lost())
+        }
+
+        /// Like [`lost`](Self::lost), for up to `timeout`. `None` means that the lock is still held.
+        #[must_use]
+        pub fn lost_timeout(&self, timeout: Duration) -> Option<Loss> {
+            block_on_for(timeout, self.0.lost())
+        }
+    };
+}
+
+/// Defines what every guard has.
+macro_rules! guard_methods {
+    ($inner:ident) => {
+        loss_methods!();
+
+        #[doc = like!($inner::loss_handle)]
+        pub fn loss_handle(&self) -> LossHandle {
+            LossHandle(self.0.loss_handle())
+        }
+
+        #[doc = like!($inner::unlock)]
+        pub fn unlock(self) -> Result<(), Error> {
+            block_on(self.0.unlock())
+        }
+
+        #[doc = like!($inner::release)]
+        pub fn release(&self) -> Result<(), Error> {
+            block_on(self.0.release())
+        }
+    };
+}
+
+/// Like [`LossHandle`](crate::LossHandle), whose `check` it has.
+#[must_use]
+#[derive(Clone, Debug)]
+pub struct LossHandle(crate::LossHandle);
+
+impl LossHandle {
+    loss_methods!();
+}
 
 /// A held lock, like [`Guard`](crate::Guard), whose `token`, `check`, `trust_left` and `name` it has.
 #[must_use = "the lock is released when its guard is dropped"]
@@ -14,19 +62,11 @@ use crate::{Error, Loss, Token};
 pub struct Guard(crate::Guard);
 
 impl Guard {
-    /// Blocks until the lock is lost.
-    pub fn lost(&self) -> Loss {
-        block_on(self.0.lost())
-    }
+    guard_methods!(Guard);
 
     /// Like [`Guard::downgrade`](crate::Guard::downgrade).
     pub fn downgrade(&mut self) -> Result<(), Error> {
         self.0.downgrade()
-    }
-
-    /// Like [`Guard::unlock`](crate::Guard::unlock).
-    pub fn unlock(self) -> Result<(), Error> {
-        block_on(self.0.unlock())
     }
 
     /// Like [`Guard::unlock_after`](crate::Guard::unlock_after).
@@ -41,15 +81,7 @@ impl Guard {
 pub struct MultiGuard(crate::MultiGuard);
 
 impl MultiGuard {
-    /// Blocks until any of them is lost.
-    pub fn lost(&self) -> Loss {
-        block_on(self.0.lost())
-    }
-
-    /// Like [`MultiGuard::unlock`](crate::MultiGuard::unlock).
-    pub fn unlock(self) -> Result<(), Error> {
-        block_on(self.0.unlock())
-    }
+    guard_methods!(MultiGuard);
 }
 
 /// The lead, like [`Leadership`](crate::Leadership). It is a [`Guard`].
@@ -90,6 +122,7 @@ macro_rules! wraps {
 
 wraps! {
     Guard(crate::Guard) = Guard;
+    LossHandle(crate::LossHandle) = LossHandle;
     MultiGuard(crate::MultiGuard) = MultiGuard;
     Leadership(Guard) = |lead: crate::Leadership| Leadership(Guard(lead.0));
 }

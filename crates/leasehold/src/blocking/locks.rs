@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::{Guard, MultiGuard};
-use crate::guard::only_loss;
 use crate::{Error, Token};
 
 macro_rules! lock {
@@ -18,6 +17,11 @@ macro_rules! lock {
             pub fn with_lease(self, lease: Duration) -> Self {
                 Self(self.0.with_lease(lease))
             }
+
+            #[doc = like!($name::with_label)]
+            pub fn with_label(self, label: impl AsRef<str>) -> Self {
+                Self(self.0.with_label(label))
+            }
         }
     )*};
 }
@@ -31,15 +35,7 @@ impl Mutex {
         fn try_lock_for(wait: Duration) -> Option<Guard>;
     }
 
-    /// Waits for the lock, runs `work` under it, and unlocks.
-    ///
-    /// A thread cannot be stopped, so a loss is reported as [`Error::Lost`] only once the work has ended. For long
-    /// work, take the guard and `check` it between steps.
-    pub fn run<T>(&self, work: impl FnOnce(Token) -> T) -> Result<T, Error> {
-        let guard = self.lock()?;
-        let value = work(guard.token());
-        only_loss(guard.unlock()).map(|()| value)
-    }
+    run_methods!(Mutex::try_lock_for() -> Token: run, try_run, try_run_for);
 }
 
 impl RwLock {
@@ -51,6 +47,9 @@ impl RwLock {
         fn try_write() -> Option<Guard>;
         fn try_write_for(wait: Duration) -> Option<Guard>;
     }
+
+    run_methods!(RwLock::try_read_for() -> Token: run_read, try_run_read, try_run_read_for);
+    run_methods!(RwLock::try_write_for() -> Token: run_write, try_run_write, try_run_write_for);
 }
 
 impl Semaphore {
@@ -62,6 +61,9 @@ impl Semaphore {
         fn try_acquire_many(count: u32) -> Option<Guard>;
         fn try_acquire_many_for(count: u32, wait: Duration) -> Option<Guard>;
     }
+
+    run_methods!(Semaphore::try_acquire_for() -> Token: run, try_run, try_run_for);
+    run_methods!(Semaphore::try_acquire_many_for(count: u32) -> Token: run_many, try_run_many, try_run_many_for);
 }
 
 impl MultiLock {
@@ -71,10 +73,5 @@ impl MultiLock {
         fn try_lock_for(wait: Duration) -> Option<MultiGuard>;
     }
 
-    /// Like [`Mutex::run`]. The work gets each name with its token.
-    pub fn run<T>(&self, work: impl FnOnce(Vec<(String, Token)>) -> T) -> Result<T, Error> {
-        let guard = self.lock()?;
-        let value = work(guard.tokens().collect());
-        only_loss(guard.unlock()).map(|()| value)
-    }
+    run_methods!(MultiLock::try_lock_for() -> Vec<(String, Token)>: run, try_run, try_run_for);
 }

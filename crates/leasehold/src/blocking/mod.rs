@@ -15,23 +15,80 @@
 //! # Ok::<(), leasehold::Error>(())
 //! ```
 
+/// The documentation of a method: a link to its async namesake.
+macro_rules! like {
+    ($inner:ident::$name:ident) => {
+        concat!(
+            "Like [`",
+            stringify!($inner),
+            "::",
+            stringify!($name),
+            "`](crate::",
+            stringify!($inner),
+            "::",
+            stringify!($name),
+            ")."
+        )
+    };
+}
+
 /// Defines methods that block on the async methods of the same names, and convert what they return.
 macro_rules! blocking {
     ($inner:ident: $(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
-        #[doc = concat!("Like [`", stringify!($inner), "::", stringify!($name), "`](crate::", stringify!($inner), "::", stringify!($name), ").")]
+        #[doc = like!($inner::$name)]
         pub fn $name(&self, $($argument: $type),*) -> Result<$output, Error> {
             pollster::block_on(self.0.$name($($argument),*)).map($crate::blocking::Unblock::unblock)
         }
     )*};
 }
 
+/// Defines a primitive's three ways to run work, on the async method `$acquire`, which waits for a guard for a time.
+macro_rules! run_methods {
+    ($inner:ident::$acquire:ident($($argument:ident: $type:ty),*) -> $tokens:ty: $run:ident, $try:ident, $try_for:ident) => {
+        #[doc = like!($inner::$run)]
+        ///
+        /// A thread cannot be stopped, so a loss is reported as [`Error::Lost`] only once the work has ended. For long
+        /// work, take the guard and `check` it between steps.
+        pub fn $run<T>(&self, $($argument: $type,)* work: impl FnOnce($tokens) -> T) -> Result<T, Error> {
+            self.$try_for($($argument,)* Duration::MAX, work)?.ok_or(Error::Closed)
+        }
+
+        #[doc = like!($inner::$try)]
+        /// A loss is reported only once the work has ended.
+        pub fn $try<T>(&self, $($argument: $type,)* work: impl FnOnce($tokens) -> T) -> Result<Option<T>, Error> {
+            self.$try_for($($argument,)* Duration::ZERO, work)
+        }
+
+        #[doc = like!($inner::$try_for)]
+        /// A loss is reported only once the work has ended.
+        pub fn $try_for<T>(
+            &self,
+            $($argument: $type,)*
+            wait: Duration,
+            work: impl FnOnce($tokens) -> T,
+        ) -> Result<Option<T>, Error> {
+            let guard = pollster::block_on(self.0.$acquire($($argument,)* wait))?;
+            guard.map(|guard| $crate::blocking::run(guard, work)).transpose()
+        }
+    };
+}
+
 mod client;
 mod guards;
 mod locks;
+mod timeout;
 
 pub use client::{Client, Election, Observer, Watch};
-pub use guards::{Guard, Leadership, MultiGuard};
+pub use guards::{Guard, Leadership, LossHandle, MultiGuard};
 pub use locks::{MultiLock, Mutex, RwLock, Semaphore};
+
+use crate::Error;
+use crate::primitives::run::{Held, finish};
+
+fn run<G: Held, T>(guard: G, work: impl FnOnce(G::Tokens) -> T) -> Result<T, Error> {
+    let value = work(guard.tokens());
+    pollster::block_on(finish(guard, value))
+}
 
 /// Turns what an async method returns into its blocking namesake.
 trait Unblock<T> {

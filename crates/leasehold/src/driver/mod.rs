@@ -106,6 +106,11 @@ impl Shared {
         result
     }
 
+    /// Like `with_engine`, but `None` in a forked child, where the engine is its parent's.
+    pub fn unless_forked<T>(&self, action: impl FnOnce(&mut Engine, Time) -> T) -> Option<T> {
+        (!self.is_inherited()).then(|| self.with_engine(action))
+    }
+
     /// Whether this is a forked child's copy, which may not be used.
     pub fn is_inherited(&self) -> bool {
         self.fork.clone().detected_fork()

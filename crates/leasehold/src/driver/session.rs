@@ -31,7 +31,7 @@ impl Session {
     /// Starts the driver on `runtime`, or else on a thread of its own. If that fails, the client is closed.
     pub fn start(&self, runtime: Option<Handle>) -> Result<(), Error> {
         let driver = Driver::new(Arc::clone(&self.shared));
-        let exhausted = |error| Error::exhausted("start a client", &error);
+        let exhausted = |error| Error::exhausted("start a client", error);
         let _ = self.shared.watchdog.set(Watchdog::start(Arc::downgrade(&self.shared)).map_err(exhausted)?);
         match runtime {
             Some(runtime) => drop(runtime.spawn(driver.run())),

@@ -244,7 +244,7 @@ impl Engine {
             Verb::Commit { .. } | Verb::Renew { .. } => leg.contended && op.claim.mode != Mode::Exclusive,
             Verb::Release { .. } => leg.contended,
         };
-        let size = op.claim.key.len() + op.claim.value.as_ref().map_or(0, |value| value.len());
+        let size = op.claim.key.len() + op.claim.label.as_ref().map_or(0, |label| label.len());
         let steps = match op.verb {
             _ if self.shape == Shape::Cluster => CLUSTER_WEIGHT,
             Verb::Renew { .. } => RENEWAL_WEIGHT,

@@ -14,9 +14,11 @@ use crate::{Client, Error};
 
 /// The result of one check by [`Client::diagnose`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
 pub struct Finding {
     /// What was checked: `version`, `permissions`, `eviction`, `round trip`, `clocks`, `witnesses`, `grace`,
-    /// `failover` or `topology`.
+    /// `failover` or `topology`, or `connection` if it was made from an [`Error`].
     pub check: &'static str,
     /// How much it matters.
     pub severity: Severity,
@@ -26,8 +28,17 @@ pub struct Finding {
     pub fix: Option<String>,
 }
 
+impl From<&Error> for Finding {
+    /// The finding that the checks could not be made. The error's message has the fix.
+    fn from(error: &Error) -> Self {
+        Self { check: "connection", severity: Severity::Serious, summary: error.to_string(), fix: None }
+    }
+}
+
 /// How much a [`Finding`] matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "lowercase"))]
 pub enum Severity {
     /// Nothing to do.
     Fine,

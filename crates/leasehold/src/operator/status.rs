@@ -12,6 +12,8 @@ use crate::{Client, Error, Mode, Token};
 
 /// A name as Redis has it. It is for people to read: only a guard tells its holder what it holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
 pub struct Status {
     /// The lock's name.
     pub name: String,
@@ -25,11 +27,13 @@ pub struct Status {
     /// Set if another kind of client holds the key.
     pub foreign: Option<Foreign>,
     /// How long a grace period in progress still lasts.
+    #[cfg_attr(feature = "serde", serde(rename = "grace_left_ms", with = "crate::serialize::optional_millis"))]
     pub grace_left: Option<Duration>,
 }
 
 /// A name in brief, from [`Client::glance`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Glance {
     /// With at most eight holders and eight waiters.
@@ -42,20 +46,25 @@ pub struct Glance {
 
 /// One holder of a name.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
 pub struct Holder {
     /// Its token. While a process passes a mutex among its own tasks, this stays the first one's.
     pub token: Token,
     /// How it holds the name.
+    #[cfg_attr(feature = "serde", serde(flatten))]
     pub mode: Mode,
     /// Its machine's host name.
     pub host: String,
     /// Its process id there.
     pub pid: u32,
-    /// Its client's label, or a leader's value.
+    /// Its lock's or its client's label, or a leader's value.
     pub label: String,
     /// How long it has held the name, or since it reclaimed it.
+    #[cfg_attr(feature = "serde", serde(rename = "age_ms", with = "crate::serialize::millis"))]
     pub age: Duration,
     /// How long its lease lasts unless it is renewed.
+    #[cfg_attr(feature = "serde", serde(rename = "time_left_ms", with = "crate::serialize::millis"))]
     pub time_left: Duration,
     /// It has been told to stop, and has not yet.
     pub revoked: bool,
@@ -63,21 +72,27 @@ pub struct Holder {
 
 /// One waiter for a name.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
 pub struct Waiter {
     /// How it wants the name.
+    #[cfg_attr(feature = "serde", serde(flatten))]
     pub mode: Mode,
     /// Its machine's host name.
     pub host: String,
     /// Its process id there.
     pub pid: u32,
-    /// Its client's label, or a candidate's value.
+    /// Its lock's or its client's label, or a candidate's value.
     pub label: String,
 }
 
 /// A key that leasehold did not write. It counts as a holder, and is never deleted.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
 pub struct Foreign {
     /// Its time to live, if it has one.
+    #[cfg_attr(feature = "serde", serde(rename = "time_left_ms", with = "crate::serialize::optional_millis"))]
     pub time_left: Option<Duration>,
 }
 

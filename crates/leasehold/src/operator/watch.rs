@@ -1,10 +1,14 @@
 //! Follows a name. Redis announces each change to those who watch; only expiry and foreign holders need a timer.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use futures_util::{Stream, StreamExt};
 use tokio::sync::broadcast;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::status::count_with_unread;
@@ -25,9 +29,20 @@ const REST_FACTOR: u32 = 4;
 type Outline = (Vec<(Token, Mode, bool)>, bool, bool);
 
 /// The changes of one name's holders, from [`Client::watch`].
+///
+/// As a [`Stream`] it gives what [`next`](Self::next) does, and ends after an error.
 #[must_use]
 #[derive(Debug)]
 pub struct Watch {
+    /// `None` while the task has it, and once the stream has ended.
+    watcher: Option<Watcher>,
+    /// The stream's wait for its next item. It is a task because a stream may be left unpolled for long, and a call
+    /// that stopped halfway would keep its place on the connection from others. Dropping it ends the task.
+    task: JoinSet<Result<(Status, Watcher), Error>>,
+}
+
+#[derive(Debug)]
+struct Watcher {
     client: Client,
     claim: Result<Claim, Error>,
     depth: Depth,
@@ -41,7 +56,7 @@ pub struct Watch {
 }
 
 impl Client {
-    /// Follows who holds `name`. It does no I/O until [`Watch::next`] is called.
+    /// Follows who holds `name`. It does no I/O until the watch is first awaited.
     pub fn watch(&self, name: impl AsRef<str>) -> Watch {
         self.watch_claim(self.claim(name.as_ref(), Mode::Exclusive), Depth::Holders)
     }
@@ -49,7 +64,7 @@ impl Client {
     pub(crate) fn watch_claim(&self, claim: Result<Claim, Error>, depth: Depth) -> Watch {
         // No ticket has an id this low.
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
-        Watch {
+        let watcher = Watcher {
             client: self.clone(),
             claim,
             depth,
@@ -59,7 +74,8 @@ impl Client {
             last: None,
             paged_count: None,
             rest_until: None,
-        }
+        };
+        Watch { watcher: Some(watcher), task: JoinSet::new() }
     }
 }
 
@@ -74,6 +90,30 @@ impl Watch {
     ///
     /// [`Error::Invalid`], [`Error::Denied`] or [`Error::Closed`].
     pub async fn next(&mut self) -> Result<Status, Error> {
+        match &mut self.watcher {
+            Some(watcher) => watcher.next().await,
+            None => StreamExt::next(self).await.unwrap_or(Err(Error::Closed)),
+        }
+    }
+}
+
+impl Stream for Watch {
+    type Item = Result<Status, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if let Some(mut watcher) = self.watcher.take() {
+            self.task.spawn(async move { Ok((watcher.next().await?, watcher)) });
+        }
+        let Some(joined) = ready!(self.task.poll_join_next(context)) else { return Poll::Ready(None) };
+        Poll::Ready(Some(joined.unwrap_or(Err(Error::Closed)).map(|(status, watcher)| {
+            self.watcher = Some(watcher);
+            status
+        })))
+    }
+}
+
+impl Watcher {
+    async fn next(&mut self) -> Result<Status, Error> {
         let claim = self.claim.clone()?;
         loop {
             self.until_due(&claim).await;

@@ -9,11 +9,15 @@ use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 
-use crate::guard::Request;
-use crate::store::{Claim, Depth, Look};
+use super::run::run_methods;
+use crate::request::Request;
+use crate::store::{Depth, Look};
 use crate::{Client, Error, Guard, Mode, Status, Token};
 
-/// The election of one leader, in the order in which candidates came.
+/// The election of one leader.
+///
+/// Candidates lead in arrival order, except on a quorum, and except that a restart, a failover or a loss of data forms
+/// the queue anew.
 ///
 /// Errors, cancel safety and connection loss are those of [`Mutex`](crate::Mutex).
 ///
@@ -37,6 +41,7 @@ pub struct Election {
 
 /// Who leads. By the time that it is read, someone else may.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Leader {
     /// What it campaigned with.
@@ -64,10 +69,21 @@ impl Election {
 
     /// Waits to become the leader. Others then see `value`, of up to 4 KiB, such as this machine's address.
     pub async fn campaign(&self, value: impl AsRef<str>) -> Result<Leadership, Error> {
-        let claim = Claim::clone(self.request.claim.as_ref().map_err(Error::clone)?);
-        let request = Request::new(&self.request.client, claim.with_value(value.as_ref()));
-        request.wait().await.map(Leadership)
+        self.try_campaign_for(value, Duration::MAX).await?.ok_or(Error::Closed)
     }
+
+    /// Makes one attempt to become the leader. `None` means that another leads.
+    pub async fn try_campaign(&self, value: impl AsRef<str>) -> Result<Option<Leadership>, Error> {
+        self.try_campaign_for(value, Duration::ZERO).await
+    }
+
+    /// Waits for up to `wait` to become the leader. `None` means that another leads.
+    pub async fn try_campaign_for(&self, value: impl AsRef<str>, wait: Duration) -> Result<Option<Leadership>, Error> {
+        let request = self.request.clone().amend(|claim| claim.for_candidate(value.as_ref()));
+        Ok(request.within(wait).await?.map(Leadership))
+    }
+
+    run_methods!("the lead", try_campaign_for(value: impl AsRef<str>) -> Token: run, try_run, try_run_for);
 
     /// The present leader, if there is one.
     pub async fn leader(&self) -> Result<Option<Leader>, Error> {
@@ -83,7 +99,7 @@ impl Election {
         let changes = stream::unfold(Some(start), async |state| {
             let (mut watch, last) = state?;
             loop {
-                let status = match watch.next().await {
+                let status = match StreamExt::next(&mut watch).await? {
                     Ok(status) => status,
                     Err(error) => return Some((Err(error), None)),
                 };
@@ -99,7 +115,8 @@ impl Election {
     }
 }
 
-/// The lead. It is a [`Guard`], whose `check` and `lost` tell when it ends; dropping it resigns.
+/// The lead. It is a [`Guard`], whose `check`, `lost` and `loss_handle` tell when it ends. Dropping it resigns, and so
+/// does `release`.
 #[must_use = "the leader resigns when this is dropped"]
 #[derive(Debug)]
 pub struct Leadership(pub(crate) Guard);

@@ -3,6 +3,7 @@
 mod election;
 mod multi;
 mod mutex;
+pub(crate) mod run;
 mod rwlock;
 mod semaphore;
 

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{join_all, select_all};
+use futures_util::future::join_all;
 
+use super::run::run_methods;
 use crate::engine::Patience;
-use crate::guard::{Request, only_loss, unless_lost};
+use crate::loss::worst_of;
+use crate::request::Request;
 use crate::time::Time;
-use crate::{Client, Error, Guard, Loss, Mode, Token};
+use crate::{Client, Error, Guard, Loss, LossHandle, Mode, Token};
 
 const MOST_NAMES: usize = 1024;
 const SHORTEST_STAND_OFF: Duration = Duration::from_millis(20);
@@ -59,9 +61,16 @@ impl MultiLock {
 
     /// The same locks, with another lease than the client's.
     pub fn with_lease(self, lease: Duration) -> Self {
-        let with_lease =
-            |requests: Vec<Request>| requests.into_iter().map(|request| request.with_lease(lease)).collect();
-        Self { requests: self.requests.map(with_lease) }
+        self.map(|request| request.with_lease(lease))
+    }
+
+    /// The same locks, shown to operators under `label`, of up to 4 KiB, in place of the client's label.
+    pub fn with_label(self, label: impl AsRef<str>) -> Self {
+        self.map(|request| request.with_label(label.as_ref()))
+    }
+
+    fn map(self, change: impl Fn(Request) -> Request) -> Self {
+        Self { requests: self.requests.map(|requests| requests.into_iter().map(change).collect()) }
     }
 
     /// Waits for all the names.
@@ -129,18 +138,7 @@ impl MultiLock {
         Ok(Some(MultiGuard { guards }))
     }
 
-    /// Waits for all the names, runs `work` under them, and unlocks. If one is lost, the work is dropped.
-    ///
-    /// The work gets each name with its token.
-    pub async fn run<F: Future>(&self, work: impl FnOnce(Vec<(String, Token)>) -> F) -> Result<F::Output, Error> {
-        let guard = self.lock().await?;
-        let lost = async {
-            let (name, reason) = guard.first_loss().await;
-            Error::Lost { name, reason }
-        };
-        let value = unless_lost(lost, work(guard.tokens().collect())).await?;
-        only_loss(guard.unlock().await).map(|()| value)
-    }
+    run_methods!("all the names", try_lock_for() -> Vec<(String, Token)>: run, try_run, try_run_for);
 }
 
 /// What came of attempts on several names at once.
@@ -167,7 +165,7 @@ async fn attempt_next(requests: &[Request], guards: &mut Vec<Guard>, count: usiz
 
 /// Awaited, so that a caller who hears "busy" holds nothing.
 async fn give_back(guards: Vec<Guard>, deadline: Time) -> Result<Option<MultiGuard>, Error> {
-    join_all(guards.into_iter().map(|guard| guard.release(Duration::ZERO, deadline))).await;
+    join_all(guards.into_iter().map(|guard| guard.unlock_by(Duration::ZERO, deadline))).await;
     Ok(None)
 }
 
@@ -193,7 +191,7 @@ impl MultiGuard {
 
     /// Tells whether all are still held, as [`Guard::check`] does.
     pub fn check(&self) -> Result<(), Error> {
-        self.guards.iter().try_for_each(Guard::check)
+        worst_of(self.guards.iter().filter_map(|guard| guard.check().err()))
     }
 
     /// The shortest [`Guard::trust_left`].
@@ -202,20 +200,25 @@ impl MultiGuard {
         self.guards.iter().map(Guard::trust_left).min().unwrap_or_default()
     }
 
-    /// Resolves once any of them is lost.
+    /// Resolves once any of them is lost, as [`Guard::lost`] does.
     pub async fn lost(&self) -> Loss {
-        self.first_loss().await.1
+        self.loss_handle().lost().await
     }
 
-    async fn first_loss(&self) -> (String, Loss) {
-        let (loss, index, _) = select_all(self.guards.iter().map(|guard| Box::pin(guard.lost()))).await;
-        (self.guards[index].name(), loss)
+    /// One [`Guard::loss_handle`] for all the names.
+    pub fn loss_handle(&self) -> LossHandle {
+        LossHandle::new(self.guards.iter().map(Guard::signal).collect())
     }
 
     /// Releases them all, as [`Guard::unlock`] does. A loss is reported ahead of any other error.
     pub async fn unlock(self) -> Result<(), Error> {
-        let results = join_all(self.guards.into_iter().map(Guard::unlock)).await;
-        results.iter().cloned().try_for_each(only_loss)?;
-        results.into_iter().collect()
+        worst_of(join_all(self.guards.into_iter().map(Guard::unlock)).await.into_iter().filter_map(Result::err))
+    }
+
+    /// Like [`unlock`](Self::unlock), for a guard that is shared, as [`Guard::release`] is.
+    pub async fn release(&self) -> Result<(), Error> {
+        // All begin before any is awaited, so that dropping this future cannot leave some held.
+        self.guards.iter().for_each(|guard| drop(guard.begin_release()));
+        worst_of(join_all(self.guards.iter().map(Guard::release)).await.into_iter().filter_map(Result::err))
     }
 }

@@ -2,10 +2,17 @@
 
 use std::time::Duration;
 
-use crate::guard::{Request, only_loss, unless_lost};
+use super::run::run_methods;
+use crate::request::Request;
 use crate::{Client, Error, Guard, Mode, Token};
 
-/// A lock with one holder at a time, granted in arrival order. It is not reentrant: share the guard instead.
+/// A lock with one holder at a time. It is not reentrant: share the guard instead.
+///
+/// # Order
+///
+/// Processes are granted in arrival order, except on a quorum, and except that a restart, a failover or a loss of data
+/// forms the queue anew. Tasks of one client pass the lock among themselves for up to 10 ms or 64 grants, even if
+/// another process came earlier.
 ///
 /// ```
 /// # let server = leasehold_testbed::Deployment::start(leasehold_testbed::Topology::Single);
@@ -33,6 +40,13 @@ impl Mutex {
     /// The same lock, with another lease than the client's.
     pub fn with_lease(self, lease: Duration) -> Self {
         Self(self.0.with_lease(lease))
+    }
+
+    /// The same lock, shown to operators under `label`, of up to 4 KiB, in place of the client's label.
+    ///
+    /// Between tasks with different labels the lock passes through Redis, which takes a round trip.
+    pub fn with_label(self, label: impl AsRef<str>) -> Self {
+        Self(self.0.with_label(label.as_ref()))
     }
 
     /// Waits for the lock, also through an outage or a grace period.
@@ -69,15 +83,5 @@ impl Mutex {
         self.0.within(wait).await
     }
 
-    /// Waits for the lock, runs `work` under it, and unlocks. If the lock is lost, the work is dropped.
-    ///
-    /// # Errors
-    ///
-    /// Those of [`lock`](Self::lock), and [`Error::Lost`].
-    pub async fn run<F: Future>(&self, work: impl FnOnce(Token) -> F) -> Result<F::Output, Error> {
-        let guard = self.lock().await?;
-        let lost = async { Error::Lost { reason: guard.lost().await, name: guard.name() } };
-        let value = unless_lost(lost, work(guard.token())).await?;
-        only_loss(guard.unlock().await).map(|()| value)
-    }
+    run_methods!("the lock", try_lock_for() -> Token: run, try_run, try_run_for);
 }

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use crate::guard::Request;
-use crate::{Client, Error, Guard, Mode};
+use super::run::run_methods;
+use crate::request::Request;
+use crate::{Client, Error, Guard, Mode, Token};
 
-/// A lock with many readers or one writer, granted in arrival order.
+/// A lock with many readers or one writer.
 ///
 /// Readers that arrive after a waiting writer queue behind it, so it is not starved, and a task that reads twice can
-/// deadlock with it. Each reader has a lease of its own. Errors, cancel safety and connection loss are those of
+/// deadlock with it. Each reader has a lease of its own. On a quorum, readers that hold at once may have the same token.
+/// The order of grants and its exceptions, errors, cancel safety and connection loss are those of
 /// [`Mutex`](crate::Mutex).
 ///
 /// ```
@@ -41,6 +43,11 @@ impl RwLock {
         Self { read: self.read.with_lease(lease), write: self.write.with_lease(lease) }
     }
 
+    /// The same lock, shown to operators under `label`, of up to 4 KiB, in place of the client's label.
+    pub fn with_label(self, label: impl AsRef<str>) -> Self {
+        Self { read: self.read.with_label(label.as_ref()), write: self.write.with_label(label.as_ref()) }
+    }
+
     /// Waits until no writer holds the lock or is ahead in the queue.
     pub async fn read(&self) -> Result<Guard, Error> {
         self.read.wait().await
@@ -70,4 +77,7 @@ impl RwLock {
     pub async fn try_write_for(&self, wait: Duration) -> Result<Option<Guard>, Error> {
         self.write.within(wait).await
     }
+
+    run_methods!("the read lock", try_read_for() -> Token: run_read, try_run_read, try_run_read_for);
+    run_methods!("the write lock", try_write_for() -> Token: run_write, try_run_write, try_run_write_for);
 }

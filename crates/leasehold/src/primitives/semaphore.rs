@@ -3,11 +3,14 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use crate::guard::Request;
+use super::run::run_methods;
+use crate::request::Request;
 use crate::store::Claim;
-use crate::{Client, Error, Guard, Mode};
+use crate::{Client, Error, Guard, Mode, Token};
 
-/// A count of permits, granted in arrival order. A dead holder's permits return when its lease ends.
+/// A count of permits. A dead holder's permits return when its lease ends.
+///
+/// They are granted in arrival order, except that a restart, a failover or a loss of data forms the queue anew.
 ///
 /// Errors, cancel safety and connection loss are those of [`Mutex`](crate::Mutex). Besides, asking for more permits
 /// than exist is [`Error::Invalid`], another count than the one in use is [`Error::PermitMismatch`], and a quorum
@@ -41,10 +44,15 @@ impl Semaphore {
         Self { one: self.one.with_lease(lease), ..self }
     }
 
+    /// The same semaphore, shown to operators under `label`, of up to 4 KiB, in place of the client's label.
+    pub fn with_label(self, label: impl AsRef<str>) -> Self {
+        Self { one: self.one.with_label(label.as_ref()), ..self }
+    }
+
     fn request(&self, taken: u32) -> Cow<'_, Request> {
         let (Ok(one), 0 | 2..) = (&self.one.claim, taken) else { return Cow::Borrowed(&self.one) };
         let claim = self.one.client.claim(one.name(), Mode::Permits { taken, of: self.permits });
-        Cow::Owned(Request::new(&self.one.client, claim.map(|claim| Claim { lease: one.lease, ..claim })))
+        Cow::Owned(self.one.clone().amend(|one| Ok(Claim { mode: claim?.mode, ..one })))
     }
 
     /// Waits for one permit.
@@ -76,4 +84,7 @@ impl Semaphore {
     pub async fn try_acquire_many_for(&self, count: u32, wait: Duration) -> Result<Option<Guard>, Error> {
         self.request(count).within(wait).await
     }
+
+    run_methods!("one permit", try_acquire_for() -> Token: run, try_run, try_run_for);
+    run_methods!("`count` permits", try_acquire_many_for(count: u32) -> Token: run_many, try_run_many, try_run_many_for);
 }

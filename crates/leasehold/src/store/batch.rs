@@ -105,7 +105,7 @@ impl Op {
 
     fn terms(&self) -> Terms<'_> {
         let Claim { mode, lease, .. } = *self.claim;
-        let value = self.claim.value.as_deref();
+        let value = self.claim.label.as_deref();
         let terms = |verb, span, epoch| Terms { verb, mode, time: lease, span, epoch, value };
         match self.verb {
             Verb::Acquire { wait, span } => terms(if wait { "wait" } else { "try" }, span, 0),

@@ -20,8 +20,9 @@ pub(crate) struct Claim {
     pub slot: u16,
     pub mode: Mode,
     pub lease: Duration,
-    /// An election's value, shown in place of the client's label.
-    pub value: Option<Arc<str>>,
+    /// Shown in place of the client's label. In an election it is the candidate's value.
+    pub label: Option<Arc<str>>,
+    pub is_candidate: bool,
 }
 
 impl Claim {
@@ -41,12 +42,25 @@ impl Claim {
         }
         check_mode(settings, name, mode)?;
         let slot = slot_in(settings.shape, &key);
-        Ok(Self { key, prefix_length: settings.prefix.len(), slot, mode, lease: settings.lease, value: None })
+        Ok(Self {
+            key,
+            prefix_length: settings.prefix.len(),
+            slot,
+            mode,
+            lease: settings.lease,
+            label: None,
+            is_candidate: false,
+        })
     }
 
-    pub fn with_value(self, value: &str) -> Result<Self, Error> {
+    pub fn with_label(self, label: &str) -> Result<Self, Error> {
+        check_label("a label", label)?;
+        Ok(Self { label: Some(label.into()), ..self })
+    }
+
+    pub fn for_candidate(self, value: &str) -> Result<Self, Error> {
         check_label("an election value", value)?;
-        Ok(Self { value: Some(value.into()), ..self })
+        Ok(Self { label: Some(value.into()), is_candidate: true, ..self })
     }
 
     pub fn name(&self) -> &str {
@@ -55,10 +69,11 @@ impl Claim {
 
     /// Whether a hold on these terms can pass to a caller of the same name who asked for `other`.
     ///
-    /// Shared holders cannot, as their tokens would fall, nor can leaders, whose term Redis must show.
+    /// Shared holders cannot, as their tokens would fall, nor can leaders, whose term Redis must show. A pass
+    /// leaves the record in Redis as it is, so the lease and the label must be the same.
     pub fn passes_to(&self, other: &Self) -> bool {
-        let passable = |claim: &Self| claim.mode == Mode::Exclusive && claim.value.is_none();
-        passable(self) && passable(other) && self.lease == other.lease
+        let passable = |claim: &Self| claim.mode == Mode::Exclusive && !claim.is_candidate;
+        passable(self) && passable(other) && self.lease == other.lease && self.label == other.label
     }
 }
 

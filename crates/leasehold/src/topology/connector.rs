@@ -105,7 +105,7 @@ impl Connector {
         // The engine has its own timeouts, and bounds what is in flight.
         let config = config.set_response_timeout(None).set_pipeline_buffer_size(1 << 16);
         let attempt = || async {
-            let stream = self.stream(endpoint).await.map_err(|error| cannot_reach(endpoint, &error))?;
+            let stream = self.stream(endpoint).await.map_err(|error| cannot_reach(endpoint, error))?;
             let opened = MultiplexedConnection::new_with_config(&info, stream, config.clone()).await;
             let (connection, pump) =
                 opened.map_err(|error| handshake_error(endpoint, role, self.address.tls, &error))?;
@@ -161,7 +161,7 @@ pub(super) async fn pumping<T>(
 ) -> Result<T, Error> {
     match select(std::pin::pin!(requests), pump).await {
         Either::Left((replies, _)) => Ok(replies),
-        Either::Right(_) => Err(cannot_reach(endpoint, &io::ErrorKind::ConnectionReset.into())),
+        Either::Right(_) => Err(cannot_reach(endpoint, io::ErrorKind::ConnectionReset.into())),
     }
 }
 

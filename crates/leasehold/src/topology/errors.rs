@@ -44,7 +44,9 @@ pub(super) fn checked(endpoint: &Endpoint, reply: RedisResult<Value>) -> Result<
 pub(crate) fn refusal(endpoint: &Endpoint, error: &RedisError) -> Refusal {
     let detail = error.detail().unwrap_or_default();
     let Some(code) = error.code().filter(|&code| code != "NOSCRIPT") else {
-        return Refusal::Broken(Error::unreachable(format!("the connection to {endpoint} broke: {error}")));
+        return Refusal::Broken(
+            Error::unreachable(format!("the connection to {endpoint} broke: {error}")).caused_by(error.clone()),
+        );
     };
     match code {
         _ if is_denial(code, detail) => Refusal::Request(denial(endpoint, detail)),
@@ -111,22 +113,24 @@ pub(super) fn handshake_error(endpoint: &Endpoint, role: Role, tls: bool, error:
         (true, false) => (error.to_string(), "if it expects TLS, begin the address with rediss"),
         (false, _) => ("its answer is not Redis's".to_owned(), "check the host and the port"),
     };
-    Error::unreachable(format!("{endpoint} did not complete the handshake ({reason}); {fix}"))
+    let failed = Error::unreachable(format!("{endpoint} did not complete the handshake ({reason}); {fix}"));
+    // Any other error may quote the answer, and that may quote the password.
+    if error.is_io_error() { failed.caused_by(error.clone()) } else { failed }
 }
 
 pub(super) fn too_old(endpoint: &Endpoint, version: &str) -> Error {
     Error::unfit(format!("{endpoint} is too old (Redis {version}); leasehold needs Redis 7.0 or later, or Valkey"))
 }
 
-pub(super) fn cannot_reach(endpoint: &Endpoint, error: &io::Error) -> Error {
-    if let Some(Errno::MFILE | Errno::NFILE) = Errno::from_io_error(error) {
+pub(super) fn cannot_reach(endpoint: &Endpoint, error: io::Error) -> Error {
+    if let Some(Errno::MFILE | Errno::NFILE) = Errno::from_io_error(&error) {
         return Error::exhausted(&format!("connect to {endpoint}"), error);
     }
     let fix = match error.kind() {
         io::ErrorKind::InvalidData => "check that it speaks TLS under this name, and give its CA as ca_file",
         _ => "check the address, and that the server is running",
     };
-    Error::unreachable(format!("cannot reach {endpoint}: {error}; {fix}"))
+    Error::unreachable(format!("cannot reach {endpoint}: {error}; {fix}")).caused_by(error)
 }
 
 pub(super) fn silent(endpoint: &Endpoint) -> Error {

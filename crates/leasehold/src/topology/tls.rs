@@ -20,6 +20,7 @@ impl Tls {
     pub fn new(files: &Certificates) -> Result<Self, Error> {
         let unusable = |error: rustls::Error| {
             Error::invalid(format!("the TLS files are not usable ({error}); check ca_file, cert_file and key_file"))
+                .caused_by(error)
         };
         let mut roots = RootCertStore::empty();
         match &files.ca {
@@ -39,7 +40,7 @@ impl Tls {
             (None, None) => config.with_no_client_auth(),
             (Some(cert), Some(key)) => {
                 let chain = read_certificates("cert_file", cert)?;
-                let key = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable("key_file", key, &error))?;
+                let key = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable("key_file", key, error))?;
                 config.with_client_auth_cert(chain, key).map_err(unusable)?
             }
             _ => return Err(Error::invalid("a client certificate needs both cert_file and key_file; give the other")),
@@ -56,14 +57,18 @@ impl Tls {
 fn read_certificates(option: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
     let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     match certificates {
-        Ok(certificates) if certificates.is_empty() => Err(unreadable(option, path, &pem::Error::NoItemsFound)),
-        certificates => certificates.map_err(|error| unreadable(option, path, &error)),
+        Ok(certificates) if certificates.is_empty() => Err(unreadable(option, path, pem::Error::NoItemsFound)),
+        certificates => certificates.map_err(|error| unreadable(option, path, error)),
     }
 }
 
-fn unreadable(option: &str, path: &Path, error: &pem::Error) -> Error {
-    // Other errors quote the file, which may be a key.
-    let reason =
-        if let pem::Error::Io(error) = error { error.to_string() } else { "it has no such PEM section".into() };
-    Error::invalid(format!("cannot read {option} {path:?}: {reason}; give the path of a PEM file in UTF-8"))
+fn unreadable(option: &str, path: &Path, error: pem::Error) -> Error {
+    let invalid = |reason: &str| {
+        Error::invalid(format!("cannot read {option} {path:?}: {reason}; give the path of a PEM file in UTF-8"))
+    };
+    match error {
+        pem::Error::Io(error) => invalid(&error.to_string()).caused_by(error),
+        // Other errors quote the file, which may be a key.
+        _ => invalid("it has no such PEM section"),
+    }
 }

@@ -120,7 +120,7 @@ async fn errors_say_what_stands(world: World) {
     let rounded = fenced::<Value>(&client, &wide).await.map(drop);
     let mistyped = fenced::<(u32, u32)>(&client, &pipeline("INCR {d}count; PING")).await.map(drop);
     for result in [rounded, mistyped] {
-        let Err(Error::ReplyUnreadable { message }) = result else { panic!("{result:?}") };
+        let Err(Error::ReplyUnreadable { message, .. }) = result else { panic!("{result:?}") };
         assert!(message.contains("writes were applied"), "{message}");
     }
     assert_eq!((fenced(&client, &wide).await, count()), (Ok(()), 5));

@@ -6,15 +6,21 @@ mod support;
 
 mod blocking;
 mod election;
+mod errors;
 mod fenced;
 mod format;
+mod guards;
+mod labels;
 mod looking;
 mod multi;
 mod mutex;
 mod operator;
 mod races;
+mod running;
 mod rwlock;
 mod semaphore;
+#[cfg(feature = "serde")]
+mod serialized;
 
 use std::sync::Mutex;
 

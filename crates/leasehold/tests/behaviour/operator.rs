@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use leasehold::redis::pipe;
 use leasehold::{Client, Error, Finding, Loss, Mode, Severity};
 use leasehold_testbed::Topology;
@@ -12,6 +13,7 @@ on_topologies! { all, World::steady:
     a_grace_period_is_shown_and_is_not_busy,
     revoke_tells_the_holder_and_waits_until_it_has_stopped,
     diagnose_finds_what_is_wrong_and_only_that,
+    a_watch_is_a_stream_that_ends_after_an_error,
 }
 on_topologies! { [single, sentinel, cluster], World::steady: a_stale_token_cannot_write }
 on_topologies! { [cluster], World::steady: a_fenced_write_waits_for_a_migration_and_is_never_half_done }
@@ -79,6 +81,23 @@ async fn revoke_tells_the_holder_and_waits_until_it_has_stopped(world: World) {
     assert_eq!(client.force_release("job").await.unwrap().len(), 1);
     assert!(client.mutex("job").try_lock().await.unwrap().is_some());
     assert_eq!(soon(successor.lost()).await, Loss::Taken);
+}
+
+async fn a_watch_is_a_stream_that_ends_after_an_error(world: World) {
+    let client = world.client().await;
+    // More than a connection has places for calls, each left halfway.
+    let mut unpolled: Vec<_> = (0..200).map(|_| client.watch("other")).collect();
+    unpolled.iter_mut().for_each(|watch| drop(watch.try_next().now_or_never()));
+
+    let mut watch = client.watch("job");
+    assert_eq!(soon(watch.try_next()).await.unwrap().unwrap().holders, []);
+    assert_eq!(watch.try_next().now_or_never(), None);
+    let guard = soon(client.mutex("job").lock()).await.unwrap();
+    assert_eq!(soon(watch.next()).await.unwrap().holders[0].token, guard.token());
+    drop(guard);
+    assert_eq!(soon(watch.try_next()).await.unwrap().unwrap().holders, []);
+    client.close().await;
+    assert_eq!(soon(watch.collect::<Vec<_>>()).await, [Err(Error::Closed)]);
 }
 
 async fn a_watch_is_told_of_each_holder(world: World) {
@@ -156,7 +175,10 @@ async fn a_fenced_write_waits_for_a_migration_and_is_never_half_done(world: Worl
     client.fenced::<()>("stock", 1.into(), pipe().set("stock", 0)).await.unwrap();
     let migration = world.begin_migration("stock");
     let refused = client.fenced::<()>("stock", 1.into(), &writes).await;
-    assert!(matches!(&refused, Err(Error::Unreachable { message }) if message.contains("migrating")), "{refused:?}");
+    assert!(
+        matches!(&refused, Err(Error::Unreachable { message, .. }) if message.contains("migrating")),
+        "{refused:?}"
+    );
     migration.finish();
     assert_eq!(client.fenced("stock", 1.into(), &writes).await, Ok((1, 1)));
 }

@@ -127,7 +127,7 @@ async fn error_names_the_witnesses_that_did_not_answer(scene: Scene) {
 
     let waited = mutex.try_lock_for(scene.lease * 2).await;
     for outcome in [waited, mutex.try_lock().await] {
-        let Err(Error::Unreachable { message }) = outcome else { panic!("{outcome:?}") };
+        let Err(Error::Unreachable { message, .. }) = outcome else { panic!("{outcome:?}") };
         for node in witnesses {
             assert_eq!(message.contains(&node.address().to_string()), silent.contains(&node), "{node:?}: {message}");
         }

@@ -28,7 +28,7 @@ async fn attempt_free_name(client: &Client) -> Result<(), Error> {
 
 /// Attempts a free name until the error has Redis's own code in it.
 async fn until_refused_with(client: &Client, code: &str) {
-    let has_code = |error: Error| matches!(error, Error::Unreachable { message } if message.contains(code));
+    let has_code = |error: Error| matches!(error, Error::Unreachable { message, .. } if message.contains(code));
     until(async || attempt_free_name(client).await.is_err_and(has_code)).await;
 }
 

@@ -54,6 +54,6 @@ async fn round_trip_too_long_for_the_lease_ends_the_wait(scene: Scene) {
     let (distant, rival) = (scene.client("distant").await, scene.client("rival").await);
     scene.host("distant").set_delay(Duration::from_millis(150));
     let error = soon(distant.mutex(NAME).with_lease(Duration::from_millis(200)).lock()).await.unwrap_err();
-    assert!(matches!(&error, Error::Invalid { message } if message.contains("raise `lease`")), "{error}");
+    assert!(matches!(&error, Error::Invalid { message, .. } if message.contains("raise `lease`")), "{error}");
     drop(soon(rival.mutex(NAME).lock()).await.unwrap());
 }

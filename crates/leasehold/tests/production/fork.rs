@@ -60,3 +60,25 @@ fn child_loses_its_copy_and_can_lock_while_the_parent_keeps_the_original() {
         }
     });
 }
+
+#[test]
+fn a_loss_handle_is_forked_in_the_child_unless_its_hold_had_ended() {
+    alone(async {
+        let world = World::steady(Topology::Single);
+        let client = blocking::Client::connect(world.address()).unwrap();
+        let [held, bare, ended] = ["held", "bare", "ended"].map(|name| client.mutex(name).lock().unwrap());
+        let handles = [held.loss_handle(), ended.loss_handle()];
+        ended.unlock().unwrap();
+        let guards = in_forked_child([held, bare], |guards| {
+            let late = guards[1].loss_handle();
+            assert!(guards.iter().all(|guard| loss_of(guard.release()) == Loss::Forked));
+            drop(guards);
+            assert_eq!(
+                [handles[0].lost(), late.lost(), handles[1].lost()],
+                [Loss::Forked, Loss::Forked, Loss::Released]
+            );
+        });
+        handles[0].check().unwrap();
+        guards.iter().for_each(|guard| guard.release().unwrap());
+    });
+}
