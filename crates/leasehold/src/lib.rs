@@ -42,8 +42,6 @@ mod driver;
 mod engine;
 mod error;
 mod fence;
-#[cfg(test)]
-mod fuzz;
 mod guard;
 mod loss;
 mod operator;
@@ -53,6 +51,7 @@ mod request;
 mod serialize;
 mod settings;
 #[cfg(test)]
+#[path = "../simulation/mod.rs"]
 mod simulation;
 mod store;
 mod telemetry;

@@ -13,6 +13,7 @@ mod client;
 mod deployment;
 mod evidence_scenes;
 mod faults;
+mod fuzz;
 mod keyspace;
 mod network;
 mod quorum_scenes;
