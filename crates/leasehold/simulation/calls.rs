@@ -1,17 +1,17 @@
-//! The application: each call asks for a lock, perhaps gives up, holds it and lets go, as `guard.rs` would have it.
-//! It looks at the engine only when woken, so a lost wake-up shows as a stall.
+//! The application: each call asks for a lock, perhaps gives up, holds it and lets go, through the library's own API.
+//! A call's future is polled only when it is woken, so a lost wake-up shows as a stall.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Poll, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
 
 use super::checks::Breach;
 use super::world::{Event, World, note};
-use crate::engine::{CallerId, Patience};
 use crate::store::Claim;
-use crate::time::Time;
-use crate::{Error, Mode};
+use crate::{Client, Error, Guard, Mode, MultiGuard};
 
 /// In Cluster the first two share a slot of the first shard, the third is on the second, and the last has another slot
 /// of the first.
@@ -21,6 +21,8 @@ pub const NAMES: [&str; 4] = ["{b}1", "{b}2", "{a}3", "{c}4"];
 pub struct Plan {
     pub client: usize,
     pub name: usize,
+    /// With another name it is a multi-lock, which is exclusive, and neither downgrades nor lingers.
+    pub second_name: Option<usize>,
     pub mode: Mode,
     pub wait: Duration,
     /// When the call is dropped, if it has no guard by then.
@@ -37,7 +39,61 @@ impl Plan {
     /// Waits for as long as it takes, and holds until told to let go.
     pub fn new(client: usize, name: usize, mode: Mode) -> Self {
         let (cancel, downgrade, hold, linger) = Default::default();
-        Self { client, name, mode, wait: Duration::MAX, cancel, downgrade, hold, linger, repeats: 0 }
+        Self { client, name, second_name: None, mode, wait: Duration::MAX, cancel, downgrade, hold, linger, repeats: 0 }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = usize> + use<> {
+        [Some(self.name), self.second_name].into_iter().flatten()
+    }
+
+    async fn acquire(self, client: Client) -> Result<Option<Held>, Error> {
+        let name = NAMES[self.name];
+        let guard = match self.mode {
+            _ if self.second_name.is_some() => {
+                let multi = client.multi(self.names().map(|name| NAMES[name]));
+                return Ok(multi.try_lock_for(self.wait).await?.map(Held::Several));
+            }
+            Mode::Exclusive => client.mutex(name).try_lock_for(self.wait).await,
+            Mode::Shared => client.rwlock(name).try_read_for(self.wait).await,
+            Mode::Permits { taken, of } => client.semaphore(name, of).try_acquire_many_for(taken, self.wait).await,
+        };
+        Ok(guard?.map(Held::One))
+    }
+}
+
+pub enum Held {
+    One(Guard),
+    Several(MultiGuard),
+}
+
+impl Held {
+    pub fn check(&self) -> Result<(), Error> {
+        match self {
+            Self::One(guard) => guard.check(),
+            Self::Several(guard) => guard.check(),
+        }
+    }
+
+    pub fn trust_left(&self) -> Duration {
+        match self {
+            Self::One(guard) => guard.trust_left(),
+            Self::Several(guard) => guard.trust_left(),
+        }
+    }
+
+    fn token(&self, name: usize) -> u64 {
+        match self {
+            Self::One(guard) => guard.token().get(),
+            Self::Several(guard) => guard.token(NAMES[name]).expect("it is one of the names").get(),
+        }
+    }
+
+    async fn unlock(self, linger: Duration) -> Result<Option<Self>, Error> {
+        match self {
+            Self::One(guard) => guard.unlock_after(linger).await?,
+            Self::Several(guard) => guard.unlock().await?,
+        }
+        Ok(None)
     }
 }
 
@@ -53,9 +109,9 @@ pub enum Cue {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Planned,
-    Asking(CallerId),
-    Holding(CallerId),
-    Unlocking(CallerId),
+    Asking,
+    Holding,
+    Unlocking,
     Over,
 }
 
@@ -65,8 +121,11 @@ pub struct Call {
     /// The planned one, until a downgrade.
     pub mode: Mode,
     pub began: Duration,
-    /// When it got its guard, and the token.
-    pub grant: Option<(Duration, u64)>,
+    /// When it got its guard, and the token of each name.
+    pub grant: Option<(Duration, Vec<(usize, u64)>)>,
+    pub guard: Option<Held>,
+    /// The acquire or the unlock in progress.
+    future: Option<LocalBoxFuture<'static, Result<Option<Held>, Error>>>,
     pub lost: bool,
     woken: Arc<Flag>,
 }
@@ -90,7 +149,17 @@ impl World {
     pub fn plan(&mut self, delay: Duration, plan: Plan) -> usize {
         let phase = if self.clients[plan.client].crashed { Phase::Over } else { Phase::Planned };
         let (began, woken) = (self.now, Arc::default());
-        self.calls.push(Call { plan, phase, mode: plan.mode, began, grant: None, lost: false, woken });
+        self.calls.push(Call {
+            plan,
+            phase,
+            mode: plan.mode,
+            began,
+            grant: None,
+            guard: None,
+            future: None,
+            lost: false,
+            woken,
+        });
         self.cue(self.calls.len() - 1, Some(delay), Cue::Begin);
         self.calls.len() - 1
     }
@@ -112,85 +181,79 @@ impl World {
 
     pub fn on_cue(&mut self, call: usize, cue: Cue) {
         let Call { plan, phase, .. } = self.calls[call];
-        if matches!((cue, phase), (Cue::LetGo, Phase::Holding(_))) && plan.repeats > 0 && !self.draining {
+        if matches!((cue, phase), (Cue::LetGo, Phase::Holding)) && plan.repeats > 0 && !self.draining {
             self.plan(Duration::ZERO, Plan { repeats: plan.repeats - 1, ..plan });
         }
         match (cue, phase) {
             (Cue::Begin, Phase::Planned) => {
                 note!(self, "call {call} begins: {plan:?}");
                 self.cue(call, plan.cancel, Cue::Cancel);
-                self.ask(call);
+                self.calls[call].began = self.now;
+                self.start(call, Phase::Asking, Box::pin(plan.acquire(self.clients[plan.client].real.clone())));
             }
-            (Cue::Resume, Phase::Asking(id) | Phase::Unlocking(id)) => self.resume(call, id),
-            (Cue::Cancel, Phase::Asking(id)) => self.end(call, id, "is cancelled"),
-            (Cue::Downgrade, Phase::Holding(id)) if plan.mode == Mode::Exclusive => {
-                let result = self.with_engine(plan.client, |engine, now| engine.downgrade(id, now));
-                note!(self, "call {call} downgrades: {result:?}");
-                if result.is_ok() {
+            (Cue::Resume, Phase::Asking | Phase::Unlocking) => self.resume(call),
+            (Cue::Cancel, Phase::Asking) => self.end(call, "is cancelled"),
+            (Cue::Downgrade, Phase::Holding) if plan.mode == Mode::Exclusive => {
+                if let Some(Held::One(guard)) = &mut self.calls[call].guard
+                    && guard.downgrade().is_ok()
+                {
+                    note!(self, "call {call} downgrades");
                     self.calls[call].mode = Mode::Shared;
                 }
             }
-            (Cue::LetGo, Phase::Holding(id)) => match plan.linger {
-                Some(linger)
-                    if self
-                        .with_engine(plan.client, |engine, now| engine.unlock(id, linger, Time::NEVER, now))
-                        .is_ok() =>
-                {
+            (Cue::LetGo, Phase::Holding) => match self.calls[call].guard.take().zip(plan.linger) {
+                Some((guard, linger)) => {
                     note!(self, "call {call} unlocks");
-                    self.calls[call].phase = Phase::Unlocking(id);
-                    self.resume(call, id);
+                    self.start(call, Phase::Unlocking, Box::pin(guard.unlock(linger)));
                 }
-                _ => self.end(call, id, "drops its guard"),
+                None => self.end(call, "drops its guard"),
             },
             _ => {}
         }
+        self.run_woken(plan.client);
     }
 
-    fn ask(&mut self, call: usize) {
-        let plan = self.calls[call].plan;
-        let claim = Arc::new(self.claim(&plan));
-        let id = self.with_engine(plan.client, |engine, now| engine.request(claim, Patience::of(plan.wait, now), now));
-        let id = id.expect("the client is open");
-        (self.calls[call].phase, self.calls[call].began) = (Phase::Asking(id), self.now);
-        self.resume(call, id);
+    fn start(&mut self, call: usize, phase: Phase, future: LocalBoxFuture<'static, Result<Option<Held>, Error>>) {
+        (self.calls[call].phase, self.calls[call].future) = (phase, Some(future));
+        self.resume(call);
     }
 
-    fn resume(&mut self, call: usize, id: CallerId) {
-        let Call { plan, phase, .. } = self.calls[call];
-        let waker = Waker::from(Arc::clone(&self.calls[call].woken));
-        let Poll::Ready(outcome) = self.with_engine(plan.client, |engine, _| engine.outcome(id, &waker)) else {
+    fn resume(&mut self, call: usize) {
+        let Call { plan, phase, future: Some(ref mut future), ref woken, .. } = self.calls[call] else { return };
+        let Poll::Ready(outcome) = future.as_mut().poll(&mut Context::from_waker(&Waker::from(Arc::clone(woken))))
+        else {
             return;
         };
+        self.calls[call].future = None;
         match outcome {
-            Ok(Some(_)) if self.with_engine(plan.client, |engine, now| engine.loss(id, now).is_some()) => {
-                self.end(call, id, "finds that its grant has run out");
-                self.ask(call);
-            }
-            Ok(Some(token)) => {
-                note!(self, "call {call} HOLDS {} as {:?} with token {token}", NAMES[plan.name], plan.mode);
-                self.calls[call].phase = Phase::Holding(id);
+            Ok(Some(guard)) => {
+                let tokens: Vec<_> = plan.names().map(|name| (name, guard.token(name))).collect();
+                note!(self, "call {call} HOLDS as {:?}, with names and tokens {tokens:?}", plan.mode);
+                (self.calls[call].phase, self.calls[call].guard) = (Phase::Holding, Some(guard));
                 self.check_guards();
-                self.check_token(call, token);
-                self.calls[call].grant = Some((self.now, token));
+                tokens.iter().for_each(|&(name, token)| self.check_token(call, name, token));
+                self.calls[call].grant = Some((self.now, tokens));
                 self.cue(call, plan.downgrade, Cue::Downgrade);
                 self.cue(call, if self.draining { Some(Duration::ZERO) } else { plan.hold }, Cue::LetGo);
             }
             outcome => {
-                let waits_for_ever = phase == Phase::Asking(id) && plan.wait == Duration::MAX;
+                let outcome = outcome.map(drop);
+                let waits_for_ever = phase == Phase::Asking && plan.wait == Duration::MAX;
                 let excused = match outcome {
+                    _ if self.clients[plan.client].closed => true,
                     Err(Error::Evicting) => true,
                     Err(Error::Lost { .. }) => !self.holders_must_survive,
                     _ => !waits_for_ever,
                 };
                 self.require(excused, Breach::Error, format_args!("call {call} ends with {outcome:?}"));
-                self.end(call, id, format_args!("ends with {outcome:?}"));
+                self.end(call, format_args!("ends with {outcome:?}"));
             }
         }
     }
 
-    fn end(&mut self, call: usize, id: CallerId, how: impl std::fmt::Display) {
+    fn end(&mut self, call: usize, how: impl std::fmt::Display) {
         note!(self, "call {call} {how}");
-        self.calls[call].phase = Phase::Over;
-        self.with_engine(self.calls[call].plan.client, |engine, now| engine.dismiss(id, now));
+        let call = &mut self.calls[call];
+        (call.phase, call.future, call.guard) = (Phase::Over, None, None);
     }
 }

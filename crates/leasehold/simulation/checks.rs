@@ -46,12 +46,12 @@ impl World {
     pub fn check_guards(&mut self) {
         let mut trusted = smallvec::SmallVec::<[usize; 8]>::new();
         for call in 0..self.calls.len() {
-            let Call { phase: Phase::Holding(id), plan, lost, .. } = self.calls[call] else { continue };
-            let client = &self.clients[plan.client];
-            let now = client.clock(self.now);
-            let loss = client.engine.loss(id, now);
+            let Call { phase: Phase::Holding, guard: Some(ref guard), plan, lost, .. } = self.calls[call] else {
+                continue;
+            };
+            let loss = guard.check().err();
             // A revoked guard still promises that nobody else is granted while it has trust left.
-            if loss.is_none() || !client.engine.trust_left(id, now).is_zero() {
+            if loss.is_none() || !guard.trust_left().is_zero() {
                 trusted.push(call);
             }
             match (loss, lost) {
@@ -59,14 +59,16 @@ impl World {
                 (Some(loss), false) => {
                     note!(self, "call {call} has lost its lock: {loss:?}");
                     self.calls[call].lost = true;
-                    self.require(!self.holders_must_survive, Breach::Loss, format!("call {call} is lost: {loss:?}"));
+                    let excused = !self.holders_must_survive || self.clients[plan.client].closed;
+                    self.require(excused, Breach::Loss, format!("call {call} is lost: {loss:?}"));
                 }
                 _ => {}
             }
         }
         if trusted.len() > 1 {
             for (name, text) in NAMES.iter().enumerate() {
-                let holders = trusted.iter().map(|&call| &self.calls[call]).filter(|call| call.plan.name == name);
+                let holders =
+                    trusted.iter().map(|&call| &self.calls[call]).filter(|call| call.plan.names().any(|it| it == name));
                 let fit = compatible(holders.map(|call| call.mode));
                 self.require(fit, Breach::Overlap, format_args!("{text} is over-held, of calls {trusted:?}"));
             }
@@ -74,10 +76,11 @@ impl World {
     }
 
     /// Guards that can be held together may reach their callers in any order, if their calls overlap.
-    pub fn check_token(&mut self, call: usize, token: u64) {
+    pub fn check_token(&mut self, call: usize, name: usize, token: u64) {
         let new = &self.calls[call];
         let offends = |old: &Call| {
-            old.grant.filter(|_| old.plan.name == new.plan.name).is_some_and(|(granted, its_token)| {
+            let Some((granted, ref tokens)) = old.grant else { return false };
+            tokens.iter().filter(|(its_name, _)| *its_name == name).any(|&(_, its_token)| {
                 let ordered = granted < new.began || !compatible([old.plan.mode, new.mode].into_iter());
                 // Two readers of a quorum can be offered the same token by different nodes.
                 if ordered { its_token >= token } else { its_token == token && self.setup.shape.copies() == 1 }
@@ -94,9 +97,9 @@ impl World {
         for call in 0..self.calls.len() {
             self.cue(call, Some(Duration::ZERO), Cue::LetGo);
         }
-        if let Some(client) = self.clients.iter().position(|client| !client.crashed) {
+        if let Some(client) = self.clients.iter().position(|client| !client.crashed && !client.closed) {
             for name in 0..NAMES.len() {
-                if self.calls.iter().any(|call| call.plan.name == name) {
+                if self.calls.iter().any(|call| call.plan.names().any(|it| it == name)) {
                     self.plan(Duration::ZERO, Plan::new(client, name, Mode::Exclusive));
                 }
             }
@@ -115,8 +118,8 @@ impl World {
 
         self.run_for(lease.max(PATIENCE) + skew + lingering + ms(1000));
         let busy = self.clients.iter().position(|client| {
-            let idle = client.engine.is_empty() && client.engine.is_settled() && client.poll_at == Duration::MAX;
-            !client.crashed && !idle
+            let idle = client.poll_at == Duration::MAX && client.shared().with_engine(|engine, _| engine.is_empty());
+            !client.crashed && !client.finished && !idle
         });
         self.require(busy.is_none(), Breach::Leftover, format_args!("the engine of client {busy:?} is not empty"));
         self.require_only_markers(Breach::Leftover);

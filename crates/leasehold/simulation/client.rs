@@ -1,153 +1,185 @@
-//! A process: the real engine on a clock of its own, driven as `driver::task` drives it.
+//! A process: a real client on a clock of its own. This file stands in for its driver's sockets, and decides nothing.
 
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use super::deployment::{Config, HOSTS, witnesses};
 use super::network::{Message, Payload, Ways};
-use super::world::{Event, Setup, World, ms, note};
+use super::world::{Event, Setup, World, note};
 use crate::Error;
-use crate::engine::{Action, Engine, Reign};
+use crate::driver::{Session, Shared};
+use crate::engine::{Action, Engine, Next, SlotRange};
 use crate::store::Store;
 use crate::time::Time;
-use crate::topology::tally;
+use crate::topology::{Address, Candidate, Connector, Endpoint, Membership, Report, Round};
+
+/// Every client needs one, and none here uses it.
+static CONNECTOR: LazyLock<Arc<Connector>> =
+    LazyLock::new(|| Arc::new(Connector::new(Address::parse("redis://unused.invalid").unwrap(), None).unwrap()));
 
 pub struct Client {
-    pub engine: Engine,
-    pub store: Store,
+    pub real: crate::Client,
     pub channel: Rc<str>,
     rate: f64,
     /// Its connection to each of the engine's nodes.
     pub links: [Option<usize>; HOSTS],
+    membership: Membership,
     round: Option<Round>,
     rounds: u64,
     pub poll_at: Duration,
     pub paused_until: Duration,
     pub crashed: bool,
+    pub closed: bool,
+    /// It was closed, and its driver has ended.
+    pub finished: bool,
     pub cut_until: [Ways; HOSTS],
     pub pushes_held_until: Duration,
 }
 
-/// What each witness that has answered knows, or `None` for one that is down.
-type Round = Vec<Option<Rc<Config>>>;
+fn endpoint_of(host: usize) -> Endpoint {
+    Endpoint::Tcp { host: String::new(), port: host as u16 }
+}
+
+fn host_at(endpoint: &Endpoint) -> usize {
+    let Endpoint::Tcp { port, .. } = endpoint else { unreachable!("hosts have ports") };
+    usize::from(*port)
+}
 
 impl Client {
-    pub fn new(setup: &Setup, index: usize, seed: u64) -> Self {
-        let settings = setup.settings(setup.leases[index]);
+    /// `now_ns` is the world's time.
+    pub fn new(setup: &Setup, index: usize, seed: u64, now_ns: Arc<AtomicU64>) -> Self {
+        let (settings, rate) = (setup.settings(setup.leases[index]), setup.rates[index]);
         let store = Store::new(&settings, index as u64, 1, "host");
+        let clock =
+            move || Time::ZERO + Duration::from_nanos(((now_ns.load(Ordering::Relaxed) as f64 + 1e12) * rate) as u64);
+        // In Cluster the last two witnesses have to be discovered.
+        let seeds = witnesses(setup.shape).take(3).map(endpoint_of).collect();
+        let channel = store.channel().into();
+        let shared = Shared::new(settings, Arc::clone(&CONNECTOR), store, Box::new(clock), seed);
         Self {
-            engine: Engine::new(&settings, seed),
-            channel: store.channel().into(),
-            store,
-            rate: setup.rates[index],
+            real: crate::Client { session: Session::of(shared) },
+            channel,
+            rate,
             links: [None; HOSTS],
+            membership: Membership::new(setup.shape, seeds, Some(setup.grace)),
             round: None,
             rounds: 0,
             poll_at: Duration::MAX,
             paused_until: Duration::ZERO,
             crashed: false,
+            closed: false,
+            finished: false,
             cut_until: Default::default(),
             pushes_held_until: Duration::ZERO,
         }
     }
 
-    pub fn clock(&self, now: Duration) -> Time {
-        Time::ZERO + Duration::from_nanos(((now.as_nanos() as f64 + 1e12) * self.rate) as u64)
+    pub fn shared(&self) -> &Shared {
+        self.real.shared()
+    }
+
+    /// How long it is until its clock shows `instant`.
+    fn until(&self, instant: Time) -> Duration {
+        instant.since(self.shared().now()).div_f64(self.rate) + Duration::from_micros(1)
     }
 }
 
 impl World {
-    /// Runs `action` on a client's engine, then wakes whoever it gave news.
+    /// Runs `action` on a client's engine, as its driver would.
     pub fn with_engine<T>(&mut self, index: usize, action: impl FnOnce(&mut Engine, Time) -> T) -> T {
-        let client = &mut self.clients[index];
-        let now = client.clock(self.now);
-        let result = action(&mut client.engine, now);
-        let woken = client.engine.take_woken().into_iter().map(|waker| waker.wake()).count();
-        client.engine.take_events();
-        if client.engine.take_stirred() {
+        let result = self.clients[index].shared().with_engine(action);
+        self.run_woken(index);
+        result
+    }
+
+    /// Schedules the driver and the calls that a client has woken.
+    pub fn run_woken(&mut self, index: usize) {
+        if self.clients[index].shared().driver.poll_notified(&Context::from_waker(Waker::noop())).is_ready() {
             self.poll_soon(index);
         }
-        if woken > 0 {
-            self.resume_woken_calls();
-        }
-        result
+        self.resume_woken_calls();
     }
 
     /// Not at once, so that requests share batches and can be cancelled before they are sent.
     pub fn poll_soon(&mut self, client: usize) {
         let soon = self.now + self.up_to(self.setup.latency / 4);
-        self.clients[client].poll_at = self.clients[client].poll_at.min(soon);
+        if !self.clients[client].finished {
+            self.clients[client].poll_at = self.clients[client].poll_at.min(soon);
+        }
     }
 
     pub fn poll(&mut self, index: usize) {
         let mut actions = Vec::new();
-        let wait = self.with_engine(index, |engine, now| {
-            Some(engine.poll(now, &mut actions)).filter(|&next| next != Time::NEVER).map(|next| next.since(now))
-        });
         let client = &mut self.clients[index];
-        let at = |wait: Duration| self.now + wait.div_f64(client.rate) + Duration::from_micros(1);
-        client.poll_at = wait.map_or(Duration::MAX, at);
+        match client.shared().with_engine(|engine, now| engine.poll(now, &mut actions)) {
+            Next::At(Time::NEVER) | Next::AfterOthers(Time::NEVER) => client.poll_at = Duration::MAX,
+            Next::At(at) | Next::AfterOthers(at) => client.poll_at = self.now + client.until(at),
+            Next::Never => {
+                (client.poll_at, client.finished) = (Duration::MAX, true);
+                actions = (0..HOSTS).map(|node| Action::Disconnect(crate::engine::LinkId::locks(node))).collect();
+            }
+        }
+        self.run_woken(index);
         for action in actions {
             match action {
-                Action::Connect(node, timeout) => self.connect(index, node, timeout.div_f64(self.clients[index].rate)),
-                Action::Disconnect(node) => {
-                    if let Some(connection) = self.clients[index].links[node].take() {
-                        note!(self, "client {index} drops its link to node {node}");
+                Action::Connect(link, timeout) => {
+                    self.connect(index, link.node, timeout.div_f64(self.clients[index].rate));
+                }
+                Action::Disconnect(link) => {
+                    if let Some(connection) = self.clients[index].links[link.node].take() {
+                        note!(self, "client {index} drops its link to node {}", link.node);
                         self.send(connection, Payload::Close);
                     }
                 }
                 Action::Send(batch) => self.send_batch(index, batch),
-                Action::Round(timeout) => self.begin_round(index, timeout),
+                Action::Call(_) => unreachable!("only locks are simulated"),
+                Action::Round(timeout) => {
+                    let client = &mut self.clients[index];
+                    client.round = Some(client.membership.begin_round(timeout, false, client.shared().now()));
+                    client.rounds += 1;
+                    self.continue_round(index, self.clients[index].rounds);
+                }
             }
         }
     }
 
-    fn begin_round(&mut self, client: usize, timeout: Duration) {
-        self.clients[client].round = Some(Round::new());
-        self.clients[client].rounds += 1;
-        let round = self.clients[client].rounds;
-        for host in witnesses(self.setup.shape) {
-            self.post(Message { client, host, connection: None, payload: Payload::Question(round) });
-        }
-        self.after(timeout * 2, Event::RoundOver(client, round));
-    }
-
-    fn votes_needed(&self) -> usize {
-        if self.setup.trusting { 1 } else { witnesses(self.setup.shape).len() / 2 + 1 }
-    }
-
-    fn agreed(&self, round: &Round) -> Vec<Reign<usize>> {
-        let votes: Vec<&[Reign<usize>]> = round.iter().flatten().map(|config| &config.reigns[..]).collect();
-        if votes.len() < self.votes_needed() { Vec::new() } else { tally(&votes, self.votes_needed(), usize::eq) }
-    }
-
-    /// As in `Panel::hear`, a round ends once its outcome is clear, or soon after a majority has answered.
-    pub fn on_testimony(&mut self, client: usize, number: u64, config: Option<Rc<Config>>) {
-        let asker = &mut self.clients[client];
-        let Some(mut round) = asker.round.take_if(|_| asker.rounds == number) else { return };
-        round.push(config);
-        let slots: u16 = self.agreed(&round).iter().map(|reign| reign.last - reign.first + 1).sum();
-        let clear = slots == crate::store::SLOTS || round.len() == witnesses(self.setup.shape).len();
-        let has_majority = round.iter().flatten().count() >= self.votes_needed();
-        self.clients[client].round = Some(round);
-        if clear {
-            self.end_round(client, number);
-        } else if has_majority {
-            self.after(ms(50), Event::RoundOver(client, number));
+    /// `config` is what the witness knows, unless it is down.
+    pub fn on_witness_answer(&mut self, index: usize, number: u64, host: usize, config: Option<Rc<Config>>) {
+        let members = witnesses(self.setup.shape).map(|host| (host.to_string(), endpoint_of(host))).collect();
+        let candidate = |host: usize| Candidate { id: host.to_string(), endpoint: endpoint_of(host) };
+        let report = config.map(|config| {
+            let ranges = config.primaries_by_slot.iter().map(|range| range.clone().map(candidate)).collect();
+            Report { witness: host.to_string(), members, ranges, down_after: None }
+        });
+        let client = &mut self.clients[index];
+        let now = client.shared().now();
+        if let Some(round) = client.round.as_mut().filter(|_| client.rounds == number) {
+            round.on_answer(endpoint_of(host), report.ok_or_else(|| Error::unreachable("it is down")), now);
+            self.continue_round(index, number);
         }
     }
 
-    pub fn end_round(&mut self, client: usize, number: u64) {
-        let asker = &mut self.clients[client];
-        let Some(round) = asker.round.take_if(|_| asker.rounds == number) else { return };
-        let agreed = self.agreed(&round);
-        note!(
-            self,
-            "client {client} ends a round: {:?}",
-            Vec::from_iter(agreed.iter().map(|r| (r.first, r.node, r.term)))
-        );
-        let result = if agreed.is_empty() { Err(Error::unreachable("no majority")) } else { Ok(agreed) };
-        self.with_engine(client, |engine, now| engine.on_round(result, now));
-        self.poll_soon(client);
+    /// Asks whom the round wants asked, or ends it if its time has come.
+    pub fn continue_round(&mut self, index: usize, number: u64) {
+        let client = &mut self.clients[index];
+        let Some(mut round) = client.round.take_if(|_| client.rounds == number) else { return };
+        let now = client.shared().now();
+        if round.deadline() > now {
+            let (unasked, left) = (round.take_unasked(), client.until(round.deadline()));
+            client.round = Some(round);
+            for host in unasked.iter().map(host_at) {
+                self.post(Message { client: index, host, connection: None, payload: Payload::Question(number) });
+            }
+            return self.after(left, Event::RoundDue(index, number));
+        }
+        let by_host = |range: SlotRange<Endpoint>| range.map(|endpoint| host_at(&endpoint));
+        let ranges =
+            client.membership.end_round(&round, now).map(|ranges| Vec::from_iter(ranges.into_iter().map(by_host)));
+        note!(self, "client {index} ends a round: {ranges:?}");
+        self.with_engine(index, |engine, now| engine.on_round(ranges, now));
+        self.poll_soon(index);
     }
 }

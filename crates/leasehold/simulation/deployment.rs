@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use super::server::{Life, Server};
 use super::world::{Event, World, note};
-use crate::engine::Reign;
+use crate::engine::SlotRange;
 use crate::settings::Shape;
 use crate::store::{SLOTS, slot_of};
 
@@ -31,7 +31,7 @@ pub struct Config {
     pub terms: Vec<u64>,
     /// The first slot of each range, and its shard.
     ranges: BTreeMap<u16, usize>,
-    pub reigns: Vec<Reign<usize>>,
+    pub primaries_by_slot: Vec<SlotRange<usize>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,13 +55,13 @@ impl Config {
         let mut next = Self { version: self.version + 1, ..self.clone() };
         change(&mut next);
         let lasts = next.ranges.keys().skip(1).chain([&SLOTS]).map(|first| first - 1);
-        let reign = |((&first, &shard), last): ((&u16, &usize), u16)| Reign {
+        let range = |((&first, &shard), last): ((&u16, &usize), u16)| SlotRange {
             first,
             last,
             node: next.primaries[shard],
             term: next.terms[shard],
         };
-        next.reigns = next.ranges.iter().zip(lasts).map(reign).collect();
+        next.primaries_by_slot = next.ranges.iter().zip(lasts).map(range).collect();
         Rc::new(next)
     }
 
@@ -130,7 +130,7 @@ impl World {
     }
 
     fn announce(&mut self, config: Rc<Config>, first_to_know: usize, lags: Lags) {
-        note!(self, "configuration {}: {:?}", config.version, config.reigns);
+        note!(self, "configuration {}: {:?}", config.version, config.primaries_by_slot);
         self.learn(first_to_know, Rc::clone(&config));
         for (host, lag) in lags.into_iter().enumerate() {
             self.after(lag, Event::Learn(host, Rc::clone(&config)));

@@ -3,12 +3,14 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+
 use super::calls::{NAMES, Phase, Plan};
 use super::deployment::{Lags, Migration};
 use super::network::Ways;
 use super::world::{World, note};
 use crate::Mode;
-use crate::store::{Depth, Inspection, Look, Site, Store, slot_of};
+use crate::store::{Depth, Inspection, PrimaryInfo, Query, Store, slot_of};
 
 #[derive(Clone, Debug)]
 pub enum Fault {
@@ -20,6 +22,8 @@ pub enum Fault {
     HoldPushes(usize, Duration),
     Pause(usize, Duration),
     Crash(usize),
+    /// A client is closed, with whatever it holds and waits for.
+    Close(usize),
     /// A host stops, and then carries on as if no time had passed.
     Freeze(usize, Duration),
     Restart {
@@ -80,6 +84,11 @@ impl World {
                     self.close_connections(|connection| connection.client == client);
                 }
             }
+            Fault::Close(client) => {
+                self.clients[client].closed = true;
+                self.clients[client].real.close().now_or_never();
+                self.run_woken(client);
+            }
             Fault::Freeze(host, lasting) => self.servers[host].frozen_until = self.thaw_after(lasting),
             Fault::Restart { host, down, from_snapshot } => self.restart(host, down, from_snapshot),
             Fault::Save(host) => self.servers[host].snapshot = self.servers[host].data.clone(),
@@ -126,17 +135,20 @@ impl World {
         let claim = self.claim(&Plan::new(0, name, Mode::Exclusive));
         let store = Store::new(&self.setup.settings(claim.lease), u64::MAX, 1, "operator");
         for host in self.config.primaries.clone() {
-            let reigns = || self.config.reigns.iter().filter(|reign| reign.node == host);
-            let term = reigns().next().map(|reign| reign.term).filter(|_| self.setup.shape.fails_over());
-            let site = Site { term, fresh: false, slots: reigns().map(|reign| (reign.first, reign.last)).collect() };
+            let ranges = || self.config.primaries_by_slot.iter().filter(|range| range.node == host);
+            let term = ranges().next().map(|range| range.term).filter(|_| self.setup.shape.fails_over());
+            let primary =
+                PrimaryInfo { term, fresh: false, slots: ranges().map(|range| (range.first, range.last)).collect() };
             if !self.is_up(host) {
                 continue;
             }
-            let seen = self.run_script(host, &store.encode_look(&site, Look::Read(Depth::All), &[&claim]), false);
-            let Inspection(sights) = seen.ok().as_ref().and_then(Inspection::decode).expect("the inspection works");
-            let ids: Vec<String> = sights.into_iter().flatten().flat_map(|sight| sight.holders).map(|h| h.id).collect();
+            let encode = |query: Query<'_>| store.encode_call(&store.encode_query(query, &[&claim]), &primary);
+            let seen = self.run_script(host, &encode(Query::Read(Depth::All)), false);
+            let Inspection(snapshots) = seen.ok().as_ref().and_then(Inspection::decode).expect("the inspection works");
+            let ids: Vec<String> =
+                snapshots.into_iter().flatten().flat_map(|snapshot| snapshot.holders).map(|h| h.id).collect();
             note!(self, "host {host} revokes {ids:?} of {}", NAMES[name]);
-            let revoke = store.encode_look(&site, Look::Revoke { ids: &ids, force }, &[&claim]);
+            let revoke = encode(Query::Revoke { ids: &ids, force });
             self.run_script(host, &revoke, false).expect("the revocation works");
             self.publish(host);
         }

@@ -12,11 +12,11 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use redis::Value::{self, Array, Int};
 
-use crate::engine::{Action, Engine, Failure, Reign};
+use crate::engine::{Action, Engine, Failure, SlotRange};
 use crate::settings::{Settings, Shape};
-use crate::store::{Batch, Claim, Inspection, News, Op, Push, Record, Reply, SLOTS, Site, Verb};
+use crate::store::{Batch, Claim, Inspection, News, Op, PrimaryInfo, Push, Record, Reply, SLOTS, Verb};
 use crate::time::Time;
-use crate::topology::{Address, Endpoint, testimony_of};
+use crate::topology::{Address, Endpoint, report_of};
 use crate::{Builder, Mode, Status};
 
 const RECORD: &str = "lh1 00000000000000010000000100000001 h 2/5 17 1767225600000000 1767225600000 42 web-1 a label";
@@ -128,22 +128,21 @@ fn reply_to(batch: &Batch, word: Option<&str>) -> Value {
 fn batch() -> Batch {
     let op = |(name, verb)| Op {
         serial: 1,
-        ticket: 1,
+        ticket: Default::default(),
         claim: Claim::new(&settings(Shape::Cluster), name, Mode::Exclusive).unwrap().into(),
         verb,
-        relock: false,
     };
     let (acquire, renew) = (Verb::Acquire { wait: true, span: 64 }, Verb::Renew { token: 1, span: 1, epoch: 17 });
     let ops = [("{a}1", renew), ("{a}2", acquire), ("{b}", acquire)].map(op).to_vec();
-    Batch { node: 0, request: 1, site: Site::default(), alone: false, visiting: false, repeats: false, ops }
+    Batch { node: 0, request: 1, primary: PrimaryInfo::default(), alone: false, asking: false, repeats: false, ops }
 }
 
 fn inspection() -> Value {
     let entries = || Array(vec![bulk(&format!("1767225615000 0 1 {RECORD}")); 2]);
-    let sight = |extra: [Value; 3]| {
+    let snapshot = |extra: [Value; 3]| {
         Array(vec![Int(100), Int(15_000), Int(0), Int(1), Int(-1), entries(), entries(), Int(1), Array(extra.into())])
     };
-    let (counted, page) = (sight([Int(9), Int(9), Int(1)]), sight([bulk(&RECORD[..36]), bulk("1 lh1"), Int(0)]));
+    let (counted, page) = (snapshot([Int(9), Int(9), Int(1)]), snapshot([bulk(&RECORD[..36]), bulk("1 lh1"), Int(0)]));
     Array(vec![Int(1_767_225_600_000), counted.clone(), bulk("moved"), page, counted])
 }
 
@@ -160,10 +159,10 @@ fn sentinel_answers() -> Value {
 /// Whether a witness's answers are accepted. If they are, its slots must be fit for the engine's binary search.
 fn testifies(shape: Shape, answers: &[Value]) -> bool {
     let asked = Endpoint::Tcp { host: "seed".into(), port: 1 };
-    testimony_of(shape, &asked, answers).is_ok_and(|testimony| {
-        assert!(testimony.members.contains_key(&testimony.witness));
-        assert!(testimony.reigns.iter().all(|reign| reign.first <= reign.last && reign.last < SLOTS));
-        assert!(testimony.reigns.is_sorted_by(|a, b| a.last < b.first));
+    report_of(shape, &asked, answers).is_ok_and(|report| {
+        assert!(report.members.contains_key(&report.witness));
+        assert!(report.ranges.iter().all(|range| range.first <= range.last && range.last < SLOTS));
+        assert!(report.ranges.is_sorted_by(|a, b| a.last < b.first));
         true
     })
 }
@@ -194,7 +193,7 @@ fn drive_engine(shape: Shape, steps: &[Step]) -> usize {
     let request = |(name, mode)| {
         let wait = if name == "c" { Duration::ZERO } else { Duration::MAX };
         engine
-            .request(Arc::new(Claim::new(&settings, name, mode).unwrap()), crate::engine::Patience::of(wait, now), now)
+            .request(Arc::new(Claim::new(&settings, name, mode).unwrap()), crate::engine::WaitMode::of(wait, now), now)
             .unwrap()
     };
     let mut callers: Vec<_> = wanted.map(request).collect();
@@ -203,9 +202,9 @@ fn drive_engine(shape: Shape, steps: &[Step]) -> usize {
         for action in actions.drain(..) {
             match action {
                 Action::Connect(node, _) => engine.on_link_up(node, now),
-                Action::Disconnect(_) => {}
+                Action::Disconnect(_) | Action::Call(_) => {}
                 Action::Round(_) => {
-                    engine.on_round(Ok(vec![Reign { first: 0, last: SLOTS - 1, node: 0, term: 1 }]), now)
+                    engine.on_round(Ok(vec![SlotRange { first: 0, last: SLOTS - 1, node: 0, term: 1 }]), now)
                 }
                 Action::Send(batch) => {
                     let reply = Reply::decode(&batch, &edited(reply_to(&batch, step.word), &step.edits));
@@ -277,9 +276,9 @@ proptest! {
 
     #[test]
     fn inspection_replies(edits in edits(), shape in select(SHAPES)) {
-        let sights = Inspection::decode(&edited(inspection(), &edits)).into_iter().flat_map(|Inspection(sights)| sights);
-        let sights: Vec<_> = sights.flatten().take(shape.copies()).collect();
-        prop_assert_eq!(Status::merge(shape, "name", &sights).0.name, "name");
+        let snapshots = Inspection::decode(&edited(inspection(), &edits)).into_iter().flat_map(|Inspection(snapshots)| snapshots);
+        let snapshots: Vec<_> = snapshots.flatten().take(shape.copies()).collect();
+        prop_assert_eq!(Status::merge(shape, "name", &snapshots).0.name, "name");
     }
 
     #[test]

@@ -11,7 +11,7 @@ use super::deployment::Config;
 use super::server::Invocation;
 use super::world::{Event, World, ms, note};
 use crate::Error;
-use crate::engine::Failure;
+use crate::engine::{Failure, LinkId};
 use crate::store::{Batch, News, Push, Reply};
 
 /// A time for each direction.
@@ -51,7 +51,7 @@ pub enum Payload {
     Close,
     Closed,
     Question(u64),
-    Testimony(u64, Option<Rc<Config>>),
+    Report(u64, Option<Rc<Config>>),
 }
 
 impl Payload {
@@ -102,7 +102,7 @@ impl World {
 
     pub fn send_batch(&mut self, client: usize, batch: Batch) {
         let connection = self.clients[client].links[batch.node].expect("the engine sends only on an open link");
-        let command = self.clients[client].store.encode("sha", &batch);
+        let command = self.clients[client].shared().store.encode(&batch);
         let (request, host) = (Rc::new((batch, command)), self.connections[connection].host);
         self.send(connection, Payload::Request(Rc::clone(&request)));
         if self.random.f64() < self.setup.noise {
@@ -150,9 +150,9 @@ impl World {
         match (payload, connection) {
             (Payload::Question(round), _) => {
                 let config = self.is_up(host).then(|| Rc::clone(&self.servers[host].config));
-                self.post(Message { client, host, connection, payload: Payload::Testimony(round, config) });
+                self.post(Message { client, host, connection, payload: Payload::Report(round, config) });
             }
-            (Payload::Testimony(round, config), _) => self.on_testimony(client, round, config),
+            (Payload::Report(round, config), _) => self.on_witness_answer(client, round, host, config),
             // The driver queues pushes apart from replies, so one can outlive its connection.
             (Payload::Push(node, push), _) => {
                 note!(self, "client {client} hears from node {node}: {push:x?}");
@@ -174,7 +174,7 @@ impl World {
             }
             Payload::Request(request) if accepted => {
                 let (batch, command) = &*request;
-                let value = self.run_script(host, command, batch.visiting);
+                let value = self.run_script(host, command, batch.asking);
                 let reply = value.map(|value| Reply::decode(batch, &value).expect("the reply decodes"));
                 note!(self, "host {host} runs client {client}'s {}", describe(batch, &reply));
                 reply.iter().for_each(|reply| self.traffic.count(batch, reply));
@@ -205,7 +205,7 @@ impl World {
     pub fn publish(&mut self, host: usize) {
         for (channel, message) in std::mem::take(&mut self.servers[host].script.published) {
             let push = Push::decode(message.as_bytes()).expect("the message decodes");
-            self.traffic.named_tokens += usize::from(matches!(push.news, News::Granted { agreed: true, .. }));
+            self.traffic.agreed_tokens += usize::from(matches!(push.news, News::Granted { agreed: true, .. }));
             for index in 0..self.connections.len() {
                 let Connection { client, node, host: at, accepted, .. } = self.connections[index];
                 if accepted && (at == host || self.servers[host].cluster) && *self.clients[client].channel == channel {
@@ -232,22 +232,23 @@ impl World {
             _ => {}
         }
         self.connections[index].decided = true;
+        let link = LinkId::locks(node);
         self.with_engine(client, |engine, now| match payload {
             Payload::Reply(request, reply) => engine.on_reply(&request.0, reply, now),
-            Payload::Connected(true) => engine.on_link_up(node, now),
-            Payload::Closed => engine.on_link_down(node, None, now),
-            _ => engine.on_link_down(node, Some(Error::unreachable("cannot connect")), now),
+            Payload::Connected(true) => engine.on_link_up(link, now),
+            Payload::Closed => engine.on_link_down(link, None, now),
+            _ => engine.on_link_down(link, Some(Error::unreachable("cannot connect")), now),
         });
         self.poll_soon(client);
     }
 }
 
 fn describe(batch: &Batch, reply: &Result<Reply, Failure>) -> String {
-    let mut line = format!("#{}{}", batch.request, if batch.visiting { " (after ASK)" } else { "" });
+    let mut line = format!("#{}{}", batch.request, if batch.asking { " (after ASK)" } else { "" });
     for (index, op) in batch.ops.iter().enumerate() {
         let answer = reply.as_ref().map(|reply| (&reply.answers[index].outcome, reply.answers[index].epoch));
         line +=
-            &format!("\n{:15}{} {:x} {:?} {:?} -> {answer:?}", "", op.claim.name(), op.ticket, op.claim.mode, op.verb);
+            &format!("\n{:15}{} {:x} {:?} {:?} -> {answer:?}", "", op.claim.name(), op.serial, op.claim.mode, op.verb);
     }
     line
 }

@@ -29,7 +29,7 @@ pub fn offers_expire_before_their_commit(world: &mut World) {
     world.hold_briefly(0);
     let slow = world.plan(Duration::ZERO, Plan::new(0, 0, Mode::Exclusive));
     world.run_until(MOMENT, |world| world.servers[0].data.0.contains_key(KEY));
-    assert!(matches!(world.calls[slow].phase, Phase::Asking(_)));
+    assert!(matches!(world.calls[slow].phase, Phase::Asking));
     world.inject(Fault::Pause(0, GRACE + ms(1000)));
     world.run_for(GRACE + MOMENT);
     world.hold_briefly(1);
@@ -180,4 +180,13 @@ pub fn release_is_repeated_on_a_snapshot(world: &mut World) {
     }
     let last = world.wait(2);
     world.expect_grant(last, GRACE, Breach::Stall);
+}
+
+pub fn holder_is_left_with_a_minority(world: &mut World) {
+    world.hold(0);
+    world.run_for(MOMENT);
+    world.cut(0, &[1, 2], FOR_GOOD);
+    world.cut(1, &[0], FOR_GOOD);
+    let rival = world.wait(1);
+    world.expect_grant(rival, GRACE * 2, Breach::Stall);
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::calls::{Call, Cue, Phase, Plan};
 use super::checks::Breach;
+use super::faults::Fault;
 use super::scripts::Scripts;
 use super::world::{CLIENTS, Setup, World, ms};
 use crate::Mode;
@@ -70,7 +71,10 @@ impl World {
     fn some_plan(&mut self, names: usize, modes: &[Mode]) -> Plan {
         let (client, name) = (self.random.usize(..CLIENTS), [0, 2, 1][self.random.usize(..names)]);
         let (timed, short) = (self.some_time(), self.up_to(self.setup.grace / 10));
+        let mode = pick(&mut self.random, modes);
+        let second_name = Some([0, 2, 1, 3][self.random.usize(..=names)]);
         Plan {
+            second_name: second_name.filter(|&second| mode == Mode::Exclusive && second != name && self.one_in(4)),
             wait: pick(&mut self.random, &[Duration::ZERO, timed, Duration::MAX, Duration::MAX]),
             cancel: self.sometimes(5),
             downgrade: self.sometimes(6),
@@ -79,7 +83,7 @@ impl World {
                 &mut self.random,
                 &[None, None, None, Some(Duration::ZERO), Some(Duration::ZERO), Some(short)],
             ),
-            ..Plan::new(client, name, pick(&mut self.random, modes))
+            ..Plan::new(client, name, mode)
         }
     }
 
@@ -99,7 +103,8 @@ impl World {
                 // Quick calls of one process, which pass the lock among themselves.
                 if turns {
                     let hold = Some(self.up_to(self.setup.latency));
-                    plan = Plan { client: first.client, name: first.name, wait: Duration::MAX, hold, ..plan };
+                    let Plan { client, name, .. } = first;
+                    plan = Plan { client, name, second_name: None, wait: Duration::MAX, hold, ..plan };
                 }
                 let delay = start + self.up_to(self.setup.latency * 4);
                 self.plan(delay, plan);
@@ -133,7 +138,12 @@ impl World {
         }
         match weather {
             Weather::Calm => {
-                self.run_for(lasting + grace / 10);
+                let closing = self.up_to(lasting);
+                self.run_for(closing);
+                if self.random.bool() {
+                    self.inject(Fault::Close(0));
+                }
+                self.run_for(lasting - closing + grace / 10);
                 self.draining = true;
                 (0..self.calls.len()).for_each(|call| self.cue(call, Some(Duration::ZERO), Cue::LetGo));
                 self.run_until(grace * 2, |world| world.calls.iter().all(|call| call.phase == Phase::Over));
@@ -186,26 +196,29 @@ fn seeded_schedules_keep_every_promise() {
     let (first, count) = (variable("LEASEHOLD_SEED").unwrap_or(0), variable("LEASEHOLD_SCHEDULES").unwrap_or(400));
     let scripts = Scripts::new();
     let (mut grants, mut losses, mut failed) = (0, 0, Vec::new());
-    let (mut relocks, mut over_slots, mut named_tokens) = (0, 0, 0);
+    let (mut multi_locks, mut over_slots, mut agreed_tokens) = (0, 0, 0);
     for seed in first..first + count {
         let world = schedule(&scripts, seed, false);
         grants += world.calls.iter().filter(|call| call.grant.is_some()).count();
         losses += world.calls.iter().filter(|call| call.lost).count();
-        relocks += world.traffic.relocks;
+        multi_locks +=
+            world.calls.iter().filter(|call| call.grant.is_some() && call.plan.second_name.is_some()).count();
         over_slots += world.traffic.grants_over_slots;
-        named_tokens += world.traffic.named_tokens;
+        agreed_tokens += world.traffic.agreed_tokens;
         if let Some(violation) = world.violation {
             println!("seed {seed}, {:?}: {:?}: {}", world.setup.shape, violation.breach, violation.what);
             failed.push(seed);
         }
     }
     println!("{count} schedules: {grants} grants, {losses} guards lost, {} violations", failed.len());
-    println!("{relocks} relocks, {over_slots} calls that granted in several slots, {named_tokens} named tokens");
+    println!(
+        "{multi_locks} multi-locks, {over_slots} calls that granted in several slots, {agreed_tokens} agreed tokens"
+    );
     if let Some(&seed) = failed.first() {
         println!("{}", schedule(&scripts, seed, true).trace.unwrap_or_default());
         panic!("a promise is broken; repeat it with LEASEHOLD_SEED={seed} LEASEHOLD_SCHEDULES=1");
     }
-    assert!(count < 400 || relocks.min(over_slots).min(named_tokens) > 20, "the workload hardly reaches a path");
+    assert!(count < 400 || multi_locks.min(over_slots).min(agreed_tokens) > 20, "the workload hardly reaches a path");
 }
 
 #[test]

@@ -1,24 +1,25 @@
 //! Each safety rule is needed: a scene that keeps every promise with the rule breaks one without it.
+//!
+//! The Lua is edited in place. For rules in Rust, see [`mutants`].
 
 use super::checks::Breach::{self, FalseTrust, Ghost, Loss, Overlap, Stall, Token};
 use super::evidence_scenes::*;
+use super::mutants::{self, Mutant};
 use super::quorum_scenes::*;
 use super::scenes::*;
 use super::scripts::Scripts;
 use super::steps::GRACE;
 use super::world::{CLIENTS, Setup, World, ms};
-use crate::engine::{Rule, TAKEN_OUT};
 use crate::settings::Shape::{self, Cluster, Quorum, Sentinel, Single};
 
 /// A rule, and how to take it out.
 #[derive(Clone, Copy, Debug)]
 enum Without {
-    Engine(Rule),
+    Rust(Mutant),
     /// A piece of the batch script, and what to put in its place.
     Lua(&'static str, &'static str),
-    Majority,
 }
-use Without::{Engine, Lua, Majority};
+use Without::{Lua, Rust};
 
 fn on(shape: Shape) -> Setup {
     Setup::new(shape, GRACE)
@@ -41,10 +42,9 @@ fn first_clock_ahead(shape: Shape) -> Setup {
 }
 
 /// The seed decides only such things as each message's latency, which no scene may depend on.
-fn expect(breach: Option<Breach>, without: Option<Without>, mut setup: Setup, scene: fn(&mut World)) {
+fn expect(breach: Option<Breach>, without: Option<Without>, setup: Setup, scene: fn(&mut World)) {
     let scripts = if let Some(Lua(text, new)) = without { Scripts::edited(text, new) } else { Scripts::new() };
-    TAKEN_OUT.set(if let Some(Engine(rule)) = without { Some(rule) } else { None });
-    setup.trusting = matches!(without, Some(Majority));
+    mutants::ACTIVE.set(if let Some(Rust(mutant)) = without { Some(mutant.text()) } else { None });
     for seed in 0..3 {
         let mut world = World::new(setup.clone(), &scripts, seed, true);
         world.warm_up();
@@ -61,20 +61,22 @@ macro_rules! rules {
         #[test]
         fn $test() {
             expect(None, None, $setup, $scene);
-            expect(Some($breach), Some($without), $setup, $scene);
+            if mutants::ARE_BUILT_IN || matches!($without, Lua(..)) {
+                expect(Some($breach), Some($without), $setup, $scene);
+            }
         }
     )+};
 }
 
 rules! {
     trust_allows_for_drift: holder_is_cut_off, Setup { rates: [0.99; CLIENTS], ..on(Single) },
-        Engine(Rule::Drift) => Overlap;
+        Rust(mutants::DRIFT) => Overlap;
     trust_counts_from_the_send: grant_arrives_slowly, on(Single),
-        Engine(Rule::SendTime) => Overlap;
+        Rust(mutants::SEND_TIME) => Overlap;
     loss_is_final: renewal_is_confirmed_too_late, on(Single),
-        Engine(Rule::FinalLoss) => FalseTrust;
+        Rust(mutants::FINAL_LOSS) => FalseTrust;
     a_hand_off_names_its_request: hand_off_arrives_after_queueing_again, on(Single),
-        Engine(Rule::NamedRequest) => Overlap;
+        Rust(mutants::NAMED_REQUEST) => Overlap;
     only_the_owner_releases: release_arrives_after_the_next_grant, on(Single),
         Lua("and sub(value, 1, ID_LENGTH) == sub(argument, 1, ID_LENGTH) then", "then") => Overlap;
     only_the_owner_renews: renewal_arrives_after_the_next_grant, first_lease_short(Single),
@@ -157,22 +159,25 @@ rules! {
         Lua("return lock.generation and lock.epoch ~= slot.epoch", "return false and lock.epoch") => Stall;
 
     a_round_needs_a_majority: holder_stays_with_the_deposed_primary, on(Sentinel),
-        Majority => Overlap;
+        Rust(mutants::MAJORITY_OF_WITNESSES) => Overlap;
     trust_ends_a_grace_period_after_the_last_round: holder_stays_with_the_deposed_primary, on(Sentinel),
-        Engine(Rule::WitnessCap) => Overlap;
+        Rust(mutants::WITNESS_CAP) => Overlap;
     a_round_backs_only_the_primary_that_it_names: holder_hears_of_a_primary_out_of_reach, on(Sentinel),
-        Engine(Rule::SamePrimary) => Overlap;
+        Rust(mutants::SAME_PRIMARY) => Overlap;
     a_grant_needs_a_fresh_round: waiter_stays_with_the_deposed_primary, short_leases(Sentinel),
-        Engine(Rule::FreshRound) => Overlap;
+        Rust(mutants::FRESH_ROUND) => Overlap;
     a_holder_moves_only_with_a_margin: holder_moves_at_the_last_moment, on(Sentinel),
-        Engine(Rule::MoveMargin) => Overlap;
+        Rust(mutants::MOVE_MARGIN) => Overlap;
+
+    a_quorums_trust_needs_a_majority: holder_is_left_with_a_minority, on(Quorum(3)),
+        Rust(mutants::MAJORITY_OF_COPIES) => Overlap;
 
     tokens_pass_the_high_water_mark: readers_are_granted_together, on(Single),
         Lua("max(now_us, mark + 1)", "now_us") => Token;
     a_shared_token_passes_the_mark_of_every_slot: two_slots_share_a_token, on(Cluster),
         Lua("highest_mark = slot.token", "") => Token;
     a_quorums_token_is_written_back: majorities_differ, first_clock_ahead(Quorum(3)),
-        Engine(Rule::WriteBack) => Token;
+        Rust(mutants::WRITE_BACK) => Token;
     a_commit_raises_the_high_water_mark: majorities_differ, first_clock_ahead(Quorum(3)),
         Lua("  note_tokens(token, run.span)\n      return", "  return") => Token;
     a_commit_needs_its_offer: offers_expire_before_their_commit, on(Quorum(3)),
@@ -184,17 +189,17 @@ rules! {
     an_older_epochs_grant_gets_a_new_token: unseen_grant_is_broken_and_comes_back, first_clock_ahead(Sentinel),
         Lua("if own.epoch ~= slot.epoch then", "if false then") => Token;
 
-    an_expired_holder_names_no_token: expired_holder_releases_a_majority, on(Quorum(3)),
-        Engine(Rule::NoTokenAfterRenewal) => Token;
-    no_token_is_named_in_doubt: renewal_and_release_arrive_after_the_next_holder, on(Quorum(3)),
-        Engine(Rule::NoTokenAfterRenewal) => Token;
-    no_token_is_named_across_a_flush: renewal_and_release_arrive_after_a_flush, on(Quorum(3)),
-        Engine(Rule::NoTokenAfterRenewal) => Token;
-    a_named_token_passes_the_released_records: release_finds_a_later_hand_off, on(Quorum(3)),
+    an_expired_holder_agrees_no_token: expired_holder_releases_a_majority, on(Quorum(3)),
+        Rust(mutants::NO_TOKEN_AFTER_RENEWAL) => Token;
+    no_token_is_agreed_in_doubt: renewal_and_release_arrive_after_the_next_holder, on(Quorum(3)),
+        Rust(mutants::NO_TOKEN_AFTER_RENEWAL) => Token;
+    no_token_is_agreed_across_a_flush: renewal_and_release_arrive_after_a_flush, on(Quorum(3)),
+        Rust(mutants::NO_TOKEN_AFTER_RENEWAL) => Token;
+    an_agreed_token_passes_the_released_records: release_finds_a_later_hand_off, on(Quorum(3)),
         Lua("tonumber(own.token) < next_token", "true") => Token;
-    an_older_epochs_record_names_no_token: release_is_repeated_on_a_snapshot, Setup::new(Quorum(3), ms(2000)),
+    an_older_epochs_record_agrees_no_token: release_is_repeated_on_a_snapshot, Setup::new(Quorum(3), ms(2000)),
         Lua("own and own.epoch == slot.epoch and", "own and") => Token;
-    a_grant_with_a_named_token_is_no_offer: renewal_arrives_after_a_hand_off, on(Quorum(3)),
+    a_grant_with_an_agreed_token_is_no_offer: renewal_arrives_after_a_hand_off, on(Quorum(3)),
         Lua("quorum and not agreed and 'o'", "quorum and 'o'") => Overlap;
 }
 

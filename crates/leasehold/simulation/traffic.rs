@@ -11,24 +11,22 @@ use super::scripts::Scripts;
 use super::steps::{GRACE, MOMENT};
 use super::world::{FOR_GOOD, Setup, World, ms};
 use crate::Mode;
-use crate::engine::{Action, Patience};
+use crate::engine::{Action, WaitMode};
 use crate::settings::Shape;
 use crate::store::{Batch, Claim, Outcome, Reply, Verb};
 
 /// How often a schedule has taken some of the paths that only certain workloads reach.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traffic {
-    pub relocks: usize,
     /// Calls that granted in several Cluster slots.
     pub grants_over_slots: usize,
     pub commits: usize,
-    /// Hand-offs with a token that the last holder named.
-    pub named_tokens: usize,
+    /// Hand-offs with a token that the last holder agreed on for them.
+    pub agreed_tokens: usize,
 }
 
 impl Traffic {
     pub fn count(&mut self, batch: &Batch, reply: &Reply) {
-        self.relocks += batch.ops.iter().filter(|op| op.borrows_key()).count();
         let answered = batch.ops.iter().zip(&reply.answers);
         let granted = answered.filter(|(_, answer)| matches!(answer.outcome, Outcome::Granted { .. }));
         let mut slots = granted.map(|(op, _)| op.claim.slot);
@@ -54,7 +52,7 @@ fn a_flood_of_acquires_delays_no_renewal() {
     let settings = world.setup.settings(GRACE);
     for number in 0..FLOOD {
         let claim = Arc::new(Claim::new(&settings, &number.to_string(), Mode::Exclusive).unwrap());
-        world.with_engine(0, |engine, now| engine.request(claim, Patience::of(Duration::MAX, now), now)).unwrap();
+        world.with_engine(0, |engine, now| engine.request(claim, WaitMode::of(Duration::MAX, now), now)).unwrap();
     }
     let in_flight = next_batches(&mut world);
     let sent = || in_flight.iter().flat_map(|batch| &batch.ops);
@@ -62,8 +60,8 @@ fn a_flood_of_acquires_delays_no_renewal() {
     assert!(sent().count() < FLOOD / 4, "most of the flood is held back");
 
     // The renewal falls due, and one reply makes room for one batch.
-    world.now += MOMENT * 4;
-    let command = world.clients[0].store.encode("sha", &in_flight[0]);
+    world.advance_to(world.now + MOMENT * 4);
+    let command = world.clients[0].shared().store.encode(&in_flight[0]);
     let reply = Reply::decode(&in_flight[0], &world.run_script(0, &command, false).unwrap()).unwrap();
     world.with_engine(0, |engine, now| engine.on_reply(&in_flight[0], Ok(reply), now));
     let first = &next_batches(&mut world)[0].ops[0];
@@ -101,4 +99,32 @@ fn a_quorums_writers_hand_over_without_a_write_back() {
         }
         assert!(world.violation.is_none() && write_backs <= nodes / 2, "{}", world.trace.unwrap_or_default());
     }
+}
+
+#[test]
+fn a_client_that_closes_ends_once_every_server_has_its_releases() {
+    for shape in [Shape::Single, Shape::Cluster, Shape::Quorum(3)] {
+        let mut world = World::new(Setup::new(shape, GRACE), &Scripts::new(), 0, true);
+        world.warm_up();
+        world.hold(0);
+        world.wait(0);
+        world.cut(0, &[0], MOMENT * 2);
+        world.inject(Fault::Close(0));
+        assert!(!world.run_until(MOMENT, |world| world.clients[0].finished), "it waits for the slow server");
+        assert!(world.run_until(MOMENT * 2, |world| world.clients[0].finished));
+        world.require_only_markers(Breach::Ghost);
+        assert!(world.violation.is_none(), "{}", world.trace.unwrap_or_default());
+    }
+}
+
+#[test]
+fn a_free_name_is_not_busy_on_a_quorum_that_lacks_a_majority() {
+    let mut world = World::new(Setup::new(Shape::Quorum(3), GRACE), &Scripts::new(), 0, true);
+    world.hold_briefly(0);
+    world.inject(Fault::Restart { host: 1, down: FOR_GOOD, from_snapshot: false });
+    world.inject(Fault::Freeze(2, FOR_GOOD));
+    let call = world.plan(Duration::ZERO, Plan { wait: ms(200), ..Plan::new(0, 0, Mode::Exclusive) });
+    world.run_for(ms(300));
+    let trace = world.trace.unwrap_or_default();
+    assert!(trace.contains(&format!("call {call} ends with Err(Unreachable")), "{trace}");
 }

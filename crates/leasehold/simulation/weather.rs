@@ -25,8 +25,8 @@ impl World {
     fn some_target(&mut self) -> (usize, usize) {
         let waiters_too = self.one_in(3);
         let active = self.calls.iter().filter(|call| match call.phase {
-            Phase::Holding(_) => !call.lost,
-            phase => waiters_too && matches!(phase, Phase::Asking(_)),
+            Phase::Holding => !call.lost,
+            phase => waiters_too && matches!(phase, Phase::Asking),
         });
         let target = self.random.choice(active.map(|call| (call.plan.client, call.plan.name)).collect::<Vec<_>>());
         target.unwrap_or((self.random.usize(..CLIENTS), 0))
@@ -93,6 +93,7 @@ impl World {
             4 => Fault::Cut(client, (0..HOSTS).filter(|_| self.random.bool()).collect(), ways),
             5 => Fault::Cut(client, vec![host], ways),
             6 => Fault::Stall(client, ways),
+            7 if self.one_in(4) => Fault::Close(client),
             7 => Fault::KillConnections(client),
             8 => Fault::HoldPushes(client, lasting),
             9 => Fault::Pause(client, lasting),

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::calls::{Call, Cue};
@@ -46,14 +48,12 @@ pub struct Setup {
     pub latency: Duration,
     /// The chance that a request is duplicated, stalls its connection or breaks it.
     pub noise: f64,
-    /// One witness is enough for a round, which breaks the rules.
-    pub trusting: bool,
 }
 
 impl Setup {
     pub fn new(shape: Shape, grace: Duration) -> Self {
         let (leases, rates, skews) = ([grace; CLIENTS], [1.0; CLIENTS], Default::default());
-        Self { shape, grace, leases, rates, skews, latency: ms(1), noise: 0.0, trusting: false }
+        Self { shape, grace, leases, rates, skews, latency: ms(1), noise: 0.0 }
     }
 
     pub fn settings(&self, lease: Duration) -> Settings {
@@ -65,8 +65,8 @@ impl Setup {
 pub enum Event {
     Message(Message),
     Call(usize, Cue),
-    /// A client's round, by number, has had its time.
-    RoundOver(usize, u64),
+    /// A client's round, by number, may have had its time.
+    RoundDue(usize, u64),
     Learn(usize, Rc<Config>),
     Migrate,
     /// Something that held events back may have ended.
@@ -77,7 +77,9 @@ pub struct World {
     pub setup: Setup,
     pub scripts: Rc<Scripts>,
     pub random: fastrand::Rng,
+    /// Changed only by `advance_to`, which also sets the clients' clocks.
     pub now: Duration,
+    now_ns: Arc<AtomicU64>,
     events: BTreeMap<(Duration, u64), Event>,
     /// Events that a partition or a pause keeps waiting, with their numbers.
     held: Vec<(u64, Event)>,
@@ -114,9 +116,13 @@ impl World {
                 ..Server::default()
             }
         };
+        let now_ns = Arc::default();
         Self {
             servers: (0..HOSTS).map(server).collect(),
-            clients: (0..CLIENTS).map(|index| Client::new(&setup, index, random.u64(..))).collect(),
+            clients: (0..CLIENTS)
+                .map(|index| Client::new(&setup, index, random.u64(..), Arc::clone(&now_ns)))
+                .collect(),
+            now_ns,
             trace: traced.then(|| format!("{setup:?}\n")),
             scripts: Rc::clone(scripts),
             setup,
@@ -147,6 +153,11 @@ impl World {
         longest.mul_f64(self.random.f64())
     }
 
+    pub fn advance_to(&mut self, instant: Duration) {
+        self.now = self.now.max(instant);
+        self.now_ns.store(self.now.as_nanos() as u64, Ordering::Relaxed);
+    }
+
     pub fn run_for(&mut self, duration: Duration) {
         self.run_until(duration, |_| false);
     }
@@ -159,7 +170,7 @@ impl World {
             let event_at = self.events.first_key_value().map_or(Duration::MAX, |(&(at, _), _)| at);
             let polls = self.clients.iter().map(|client| client.poll_at.max(client.paused_until));
             let (poll_at, client) = polls.zip(0..).min().expect("there are clients");
-            self.now = self.now.max(event_at.min(poll_at).min(end));
+            self.advance_to(event_at.min(poll_at).min(end));
             self.check_guards();
             if event_at.min(poll_at) > end {
                 return false;
@@ -179,14 +190,14 @@ impl World {
         let held_until = match &event {
             Event::Message(message) => self.blocked_until(message),
             Event::Call(call, _) => self.clients[self.calls[*call].plan.client].paused_until,
-            Event::RoundOver(client, _) => self.clients[*client].paused_until,
+            Event::RoundDue(client, _) => self.clients[*client].paused_until,
             _ => Duration::ZERO,
         };
         match event {
             _ if held_until > self.now => self.held.push((number, event)),
             Event::Message(message) => self.deliver(message),
             Event::Call(call, cue) => self.on_cue(call, cue),
-            Event::RoundOver(client, round) => self.end_round(client, round),
+            Event::RoundDue(client, round) => self.continue_round(client, round),
             Event::Learn(host, config) => self.learn(host, config),
             Event::Migrate => self.migrate(),
             Event::Thaw => self.thaw(),

@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 
 use crate::driver::{Session, Shared};
-use crate::engine::{PATIENCE, SHORTEST_TIMEOUT};
 use crate::operator::grace_left;
-use crate::store::{Claim, Look, Sight};
+use crate::store::{Claim, Query, Snapshot};
 use crate::telemetry::Event;
-use crate::topology::Panel;
+use crate::topology::failover;
 use crate::{Builder, Election, Error, Mode, MultiLock, Mutex, RwLock, Semaphore};
 
 /// A connection to Redis that takes locks and keeps them renewed. Clones share it.
@@ -122,40 +121,31 @@ impl Client {
         Claim::new(&self.shared().settings, name, mode)
     }
 
+    /// A claim that only leads to a slot.
+    pub(crate) fn probe_claim(&self, slot: u16) -> Result<Claim, Error> {
+        Ok(Claim { slot, ..self.claim("probe", Mode::Exclusive)? })
+    }
+
     /// What the copies of each shard show of its epoch. Looking starts a grace period where one is needed.
-    pub(crate) async fn epochs(&self) -> Result<Vec<(Vec<Sight>, Vec<Error>)>, Error> {
-        let claim = self.claim("probe", Mode::Exclusive)?;
-        let look = async |slot| self.shared().sights(Look::Probe, &Claim { slot, ..claim.clone() }).await;
-        try_join_all(self.shared().shards().await?.into_iter().map(look)).await
+    pub(crate) async fn epochs(&self) -> Result<Vec<(Vec<Snapshot>, Vec<Error>)>, Error> {
+        let query = async |slot| self.shared().snapshots(Query::Probe, &self.probe_claim(slot)?).await;
+        try_join_all(self.shared().shards().await?.into_iter().map(query)).await
     }
 
     /// What is left of the longest grace period.
     async fn probe(&self) -> Result<Duration, Error> {
         let (shape, mut longest) = (self.shared().settings.shape, Duration::ZERO);
-        for (sights, errors) in self.epochs().await? {
+        for (snapshots, errors) in self.epochs().await? {
             // A quorum may have servers that are down, but none that is wrong.
             if let Some(error) = errors.into_iter().find(|error| !matches!(error, Error::Unreachable { .. })) {
                 return Err(error);
             }
-            if sights.iter().filter(|sight| sight.evicting).count() > shape.spare() {
+            if snapshots.iter().filter(|snapshot| snapshot.evicting).count() > shape.spare() {
                 return Err(Error::Evicting);
             }
-            longest = longest.max(grace_left(shape, &sights));
+            longest = longest.max(grace_left(shape, &snapshots));
         }
         Ok(longest)
-    }
-
-    /// Silence gets a few tries, as one lost packet or a busy machine can cause it. A refusal fails at once.
-    async fn probe_patiently(&self) -> Result<Duration, Error> {
-        let began = Instant::now();
-        loop {
-            let attempt = Instant::now();
-            match self.probe().await {
-                Err(Error::Unreachable { .. })
-                    if attempt.elapsed() >= SHORTEST_TIMEOUT && began.elapsed() < PATIENCE => {}
-                probed => return probed,
-            }
-        }
     }
 
     /// How long the primaries may stay away after `error`. `None` if the address may be wrong.
@@ -164,11 +154,11 @@ impl Client {
         if !settings.shape.fails_over() || !matches!(error, Error::Unreachable { .. }) {
             return None;
         }
-        Panel::new(Arc::clone(connector), settings.grace).longest_failover().await
+        failover::longest_outage(connector, settings.grace).await
     }
 
     async fn probe_through_failover(&self) -> Result<Duration, Error> {
-        let (began, mut probed) = (Instant::now(), self.probe_patiently().await);
+        let (began, mut probed) = (Instant::now(), self.probe().await);
         let Err(error) = &probed else { return probed };
         let longest = self.longest_failover(error).await.unwrap_or_default();
         while matches!(probed, Err(Error::Unreachable { .. })) && began.elapsed() < longest {
@@ -180,7 +170,7 @@ impl Client {
 
     pub(crate) async fn until_ready(&self, wait_out_grace: bool) -> Result<(), Error> {
         if !wait_out_grace {
-            return match self.probe_patiently().await {
+            return match self.probe().await {
                 // An operator must still be able to look at such a server.
                 Ok(_) | Err(Error::Evicting) => Ok(()),
                 Err(error) => self.longest_failover(&error).await.map(drop).ok_or(error),

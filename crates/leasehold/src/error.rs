@@ -224,6 +224,18 @@ impl Error {
         Self::Exhausted { message: format!("cannot {action}: {error}; {fix}"), source: Some(Source::new(error)) }
     }
 
+    pub(crate) fn silence() -> Self {
+        Self::unreachable("Redis did not answer in time; check that it is running and can be reached")
+    }
+
+    pub(crate) fn no_answer(timed_out: bool) -> Self {
+        if timed_out { Self::silence() } else { Self::unreachable("the connection to Redis broke") }
+    }
+
+    pub(crate) fn misplaced() -> Self {
+        Self::unreachable("the key's slot is migrating or failing over; try again when that has finished")
+    }
+
     pub(crate) fn odd_reply() -> Self {
         Self::unfit("Redis sent a reply that leasehold cannot read; connect to Redis 7.0 or later, without a proxy")
     }
@@ -233,7 +245,7 @@ impl Error {
         let is_wrong =
             |error: &&Self| error.is_lasting() || matches!(error, Self::Unfit { .. } | Self::Exhausted { .. });
         match errors {
-            [] => Self::unreachable("Redis did not answer in time; check that it is running and can be reached"),
+            [] => Self::silence(),
             [first, rest @ ..] if rest.is_empty() || errors.iter().all(is_wrong) => (*first).clone(),
             _ => {
                 let reasons: Vec<String> = errors.iter().map(ToString::to_string).collect();

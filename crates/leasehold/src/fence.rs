@@ -3,10 +3,9 @@
 use redis::aio::ConnectionLike;
 use redis::{Cmd, FromRedisValue, Pipeline, RedisFuture, ServerError, Value};
 
-use crate::driver::Retry;
 use crate::settings::Shape;
 use crate::store::{FenceReply, is_rounded, slot_in};
-use crate::topology::{Load, is_denial};
+use crate::topology::is_denial;
 use crate::{Client, Error, Token};
 
 impl Client {
@@ -54,8 +53,8 @@ impl Client {
         }
         let slot = slot_in(shape, resource);
         let command = self.shared().store.encode_fence(resource, slot, token, writes)?;
-        let read = |value| FenceReply::decode(value).map(Some).ok_or(Error::outcome_unknown(&Error::odd_reply()));
-        match self.shared().call((0, slot), (Load::Bulk, Retry::OnlyIfRefused), |_| command.clone(), read).await? {
+        let reply = self.shared().call(0, slot, command).await?;
+        match FenceReply::decode(reply).ok_or_else(|| Error::outcome_unknown(&Error::odd_reply()))? {
             FenceReply::Stale { seen } => Err(Error::Fenced { resource: resource.to_owned(), token, seen }),
             FenceReply::Aborted { index, error } => Err(write_failed(index, &error, 0)),
             FenceReply::Ran(replies) => convert(writes, replies).await,

@@ -49,7 +49,7 @@ impl Guard {
             id,
             claim: Arc::clone(claim),
             token: token.into(),
-            since: Time::now(),
+            since: session.shared.now(),
             end: OnceLock::new(),
             signal: OnceLock::new(),
         };
@@ -211,7 +211,7 @@ impl Guard {
     /// Comes after the release and outside the engine's lock, so that no waker or recorder can delay either.
     fn announce_end(&self) {
         self.signal.get().inspect(|signal| signal.notify());
-        self.session.shared.telemetry.released(&self.claim, Time::now().since(self.since));
+        self.session.shared.telemetry.released(&self.claim, self.session.shared.now().since(self.since));
     }
 }
 

@@ -123,7 +123,7 @@ impl Signal {
         let answer = self.shared.upgrade().and_then(|shared| {
             shared.unless_forked(|engine, now| {
                 recorded().or_else(|| {
-                    waker.inspect(|waker| engine.wake_on_loss(self.id, waker));
+                    waker.inspect(|waker| engine.wake_on_loss(self.id, waker, now));
                     engine.loss(self.id, now)
                 })
             })

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tracing::Instrument;
 
 use crate::driver::Shared;
-use crate::engine::{CallerId, Patience};
+use crate::engine::{CallerId, WaitMode};
 use crate::store::Claim;
 use crate::time::Time;
 use crate::{Client, Error, Guard};
@@ -42,8 +42,12 @@ impl Request {
     /// Whether other callers of this client wait for the name.
     pub fn is_awaited(&self) -> bool {
         let awaited =
-            |claim: &Arc<Claim>| self.client.shared().with_engine(|engine, _| engine.first_in_line(&claim.key));
+            |claim: &Arc<Claim>| self.client.shared().with_engine(|engine, _| engine.serial_in_queue(&claim.key));
         self.claim.as_ref().ok().and_then(awaited).is_some()
+    }
+
+    pub fn now(&self) -> Time {
+        self.client.shared().now()
     }
 
     /// Waits for as long as it takes.
@@ -53,13 +57,13 @@ impl Request {
 
     /// Waits for up to `wait`. Zero is one attempt.
     pub async fn within(&self, wait: Duration) -> Result<Option<Guard>, Error> {
-        self.acquire(Patience::of(wait, Time::now())).await
+        self.acquire(WaitMode::of(wait, self.now())).await
     }
 
-    pub async fn acquire(&self, patience: Patience) -> Result<Option<Guard>, Error> {
+    pub async fn acquire(&self, wait_mode: WaitMode) -> Result<Option<Guard>, Error> {
         let claim = self.claim.as_ref().map_err(Error::clone)?;
         let session = self.client.session();
-        let (began, mut pending) = (Time::now(), None::<Pending<'_>>);
+        let (began, mut pending) = (self.now(), None::<Pending<'_>>);
         let acquire = poll_fn(|context| {
             if let Some(waiting) = &pending {
                 match (ready!(waiting.poll_outcome(context))?, pending.take()) {
@@ -71,7 +75,9 @@ impl Request {
                 }
             }
             let id = session.shared.with_engine(|engine, now| {
-                engine.request(Arc::clone(claim), patience, now).inspect(|&id| engine.wake_on_news(id, context.waker()))
+                engine
+                    .request(Arc::clone(claim), wait_mode, now)
+                    .inspect(|&id| engine.wake_on_news(id, context.waker()))
             })?;
             pending = Some(Pending { shared: &session.shared, id });
             Poll::Pending

@@ -11,6 +11,9 @@ const CLOCK: ClockId = ClockId::Boottime;
 #[cfg(not(any(target_os = "linux", target_os = "android")))]
 const CLOCK: ClockId = ClockId::Monotonic;
 
+/// Reads the time. The simulation gives each client a clock of its own.
+pub(crate) type Clock = Box<dyn Fn() -> Time + Send + Sync>;
+
 /// An instant, in nanoseconds. Arithmetic on it saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Time(u64);

@@ -1,119 +1,88 @@
-//! Calls that hold no lock, and so bypass the engine. They use its links and its knowledge of the primaries.
+//! Awaits calls that hold no lock, on one copy of a lock or on all.
 
-use std::pin::pin;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use redis::{Cmd, Value};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use redis::Value;
+use tokio::time::timeout;
 
-use super::Shared;
+use super::{Shared, lock};
 use crate::Error;
-use crate::engine::{Engine, PATIENCE};
-use crate::store::{Claim, Inspection, Look, Sight, Site};
-use crate::time::Time;
-use crate::topology::{Cause, Failure, Link, Load, Refusal};
+use crate::engine::{Call, CallId, CallReply, LinkKind};
+use crate::store::{Claim, Command, Inspection, Query, Snapshot};
+use crate::topology::Endpoint;
 
 /// How long a quorum's other nodes are waited for once a majority has answered.
 const STRAGGLERS: Duration = Duration::from_millis(100);
-const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
-/// Whether a call may be sent again when its reply is lost.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Retry {
-    Freely,
-    OnlyIfRefused,
+/// Cancels a call whose future is dropped.
+struct Pending<'a>(&'a Shared, CallId);
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        self.0.unless_forked(|engine, _| engine.cancel_call(self.1));
+    }
 }
 
 impl Shared {
-    /// Asks the engine each time that there is news, until it has an answer or an error.
-    async fn await_engine<T>(
-        &self,
-        ask: impl Fn(&mut Engine, Time, Time) -> Result<T, Option<Error>>,
-    ) -> Result<T, Error> {
-        let (began, deadline) = (Time::now(), Instant::now() + PATIENCE * 2);
-        loop {
-            let news = pin!(self.news.notified());
-            let ask = |engine: &mut Engine, now| {
-                if engine.is_closed() { Err(Some(Error::Closed)) } else { ask(engine, began, now) }
-            };
-            match self.with_engine(ask) {
-                Ok(answer) => return Ok(answer),
-                Err(Some(error)) => return Err(error),
-                Err(None) => timeout_at(deadline, news).await.map_err(|_| Error::of_nodes(&[]))?,
-            }
-        }
-    }
-
-    /// The lowest slot of each primary. Outside Cluster there is only zero.
-    pub async fn shards(&self) -> Result<Vec<u16>, Error> {
-        self.await_engine(Engine::shards).await
-    }
-
-    pub async fn reach(&self, copy: usize, slot: u16) -> Result<(usize, Link, Site), Error> {
-        self.await_engine(|engine, began, now| {
-            let (node, site) = engine.reach(copy, slot, began, now)?;
-            Ok((node, self.link(node).ok_or(None)?, site))
+    async fn reply_to(&self, call: Call) -> Result<CallReply, Error> {
+        let is_write = call.command.as_ref().is_some_and(|command| !command.may_repeat());
+        // A forked child cannot learn what becomes of its parent's call.
+        let inherited =
+            || Poll::Ready(Err(if is_write { Error::outcome_unknown(&Error::Closed) } else { Error::Closed }));
+        let pending = Pending(self, self.with_engine(|engine, now| engine.call(call, now))?);
+        poll_fn(|context| {
+            self.unless_forked(|engine, _| engine.call_outcome(pending.1, context.waker())).unwrap_or_else(inherited)
         })
         .await
     }
 
-    /// Sends a command to the `copy`th copy of `slot`, and again if `read` returns `None` or Redis redirects it.
-    pub async fn call<T>(
+    /// The lowest slot of each primary. Outside Cluster there is only zero.
+    pub async fn shards(&self) -> Result<Vec<u16>, Error> {
+        self.reply_to(Call { copy: 0, slot: 0, link: LinkKind::Locks, command: None }).await?;
+        Ok(self.with_engine(|engine, _| engine.shards()))
+    }
+
+    /// Runs a command whose reply may be large, on the `copy`th copy of `slot`.
+    pub async fn call(&self, copy: usize, slot: u16, command: Command) -> Result<Value, Error> {
+        Ok(self.reply_to(Call { copy, slot, link: LinkKind::Bulk, command: Some(Arc::new(command)) }).await?.1)
+    }
+
+    /// Where the `copy`th copy of a lock is, once that server has answered.
+    pub async fn endpoint_of(&self, copy: usize, claim: &Claim) -> Result<Endpoint, Error> {
+        let (node, _) = self.inspect(copy, Query::Probe, &[claim]).await?;
+        Ok(lock(&self.endpoints)[node].clone())
+    }
+
+    async fn inspect(&self, copy: usize, query: Query<'_>, claims: &[&Claim]) -> Result<CallReply, Error> {
+        let paged = claims.len() > 1 || matches!(query, Query::Ids { .. } | Query::Entries { .. });
+        let link = if paged { LinkKind::Bulk } else { LinkKind::Locks };
+        let command = Some(Arc::new(self.store.encode_query(query, claims)));
+        self.reply_to(Call { copy, slot: claims.first().map_or(0, |claim| claim.slot), link, command }).await
+    }
+
+    /// What one copy shows of each claim. Of several, those in another shard or beyond one call's work give `None`.
+    pub async fn query(
         &self,
-        (copy, slot): (usize, u16),
-        (load, retry): (Load, Retry),
-        command: impl Fn(&Site) -> Cmd,
-        read: impl Fn(Value) -> Result<Option<T>, Error>,
-    ) -> Result<T, Error> {
-        let mut deadline = None;
-        loop {
-            let (node, link, _) = self.reach(copy, slot).await?;
-            let reply = match link.place(load, &self.connector, PATIENCE).await {
-                // The wait may have been long, and a script relies on what the witnesses have said just now.
-                Ok(place) => match self.reach(copy, slot).await? {
-                    (_, current, site) if current.is(&link) => place.call(command(&site), PATIENCE).await,
-                    _ => Err(Failure::Unsent(Cause::Broken)),
-                },
-                Err(failure) => Err(failure),
-            };
-            let failure = match reply.map(&read) {
-                Ok(Ok(Some(answer))) => return Ok(answer),
-                Ok(Ok(None)) => Failure::Refused(Refusal::Misplaced),
-                Ok(Err(error)) => return Err(error),
-                Err(failure) => failure,
-            };
-            self.report(node, &link, load, &failure);
-            let error = match failure {
-                Failure::Refused(Refusal::Request(error) | Refusal::Node(error)) => return Err(error),
-                Failure::Refused(refusal) => refusal.into_error(),
-                Failure::Unanswered { cause, .. } if retry == Retry::OnlyIfRefused => {
-                    return Err(Error::outcome_unknown(&cause.at(&link.endpoint)));
-                }
-                Failure::Unanswered { cause, .. } | Failure::Unsent(cause) => match cause {
-                    Cause::Silent => return Err(cause.at(&link.endpoint)),
-                    Cause::Broken => cause.at(&link.endpoint),
-                },
-            };
-            if Instant::now() >= *deadline.get_or_insert(Instant::now() + PATIENCE) {
-                return Err(error);
-            }
-            sleep(RETRY_PAUSE).await;
+        copy: usize,
+        query: Query<'_>,
+        claims: &[&Claim],
+    ) -> Result<Vec<Option<Snapshot>>, Error> {
+        match Inspection::decode(&self.inspect(copy, query, claims).await?.1) {
+            Some(Inspection(snapshots)) if snapshots.len() == claims.len() => Ok(snapshots),
+            _ => Err(Error::odd_reply()),
         }
     }
 
-    /// Tells the engine what a call has found out. The locks' connection is not dropped for a fault of the other one.
-    fn report(&self, node: usize, link: &Link, load: Load, failure: &Failure) {
-        let in_use = self.link(node).is_some_and(|current| current.is(link));
-        self.with_engine(|engine, now| match failure {
-            Failure::Refused(Refusal::Request(_)) => {}
-            Failure::Refused(Refusal::Node(error)) if in_use => engine.on_link_down(node, Some(error.clone()), now),
-            Failure::Unanswered { first: true, .. } if in_use && load == Load::Light => {
-                engine.on_link_down(node, None, now);
-            }
-            _ => engine.want_round(),
-        });
+    /// What a majority or more of the copies show of one name.
+    pub async fn snapshots(&self, query: Query<'_>, claim: &Claim) -> Result<(Vec<Snapshot>, Vec<Error>), Error> {
+        let claims = [claim];
+        let (snapshots, errors) = self.on_copies(|copy| self.query(copy, query, &claims)).await?;
+        Ok((snapshots.into_iter().flatten().flatten().collect(), errors))
     }
 
     /// Runs `call` for each copy of a lock. Returns the answers of a majority or more, and the others' errors.
@@ -133,24 +102,5 @@ impl Shared {
                 _ => return Err(Error::of_nodes(&errors.iter().collect::<Vec<_>>())),
             }
         }
-    }
-
-    /// What one copy shows of each claim. Of several, those in another shard or beyond one call's work give `None`.
-    pub async fn look(&self, copy: usize, look: Look<'_>, claims: &[&Claim]) -> Result<Vec<Option<Sight>>, Error> {
-        let read = |value| match Inspection::decode(&value) {
-            Some(Inspection(sights)) if sights.len() == claims.len() => Ok((sights != [None]).then_some(sights)),
-            _ => Err(Error::odd_reply()),
-        };
-        let slot = claims.first().map_or(0, |claim| claim.slot);
-        let paged = claims.len() > 1 || matches!(look, Look::Ids { .. } | Look::Entries { .. });
-        let load = if paged { Load::Bulk } else { Load::Light };
-        self.call((copy, slot), (load, Retry::Freely), |site| self.store.encode_look(site, look, claims), read).await
-    }
-
-    /// What a majority or more of the copies show of one name.
-    pub async fn sights(&self, look: Look<'_>, claim: &Claim) -> Result<(Vec<Sight>, Vec<Error>), Error> {
-        let claims = [claim];
-        let (sights, errors) = self.on_copies(|copy| self.look(copy, look, &claims)).await?;
-        Ok((sights.into_iter().flatten().flatten().collect(), errors))
     }
 }

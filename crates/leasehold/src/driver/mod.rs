@@ -1,9 +1,9 @@
-//! The engine behind a lock, the one task that does its I/O, and the way to Redis for calls that bypass it.
+//! The engine behind its mutex, and the one task that does its I/O.
 
-mod bell;
 mod calls;
 mod session;
 mod task;
+mod waker;
 mod watchdog;
 
 use std::hash::{BuildHasher, RandomState};
@@ -11,18 +11,17 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Waker;
 
-pub(crate) use calls::Retry;
 pub(crate) use session::Session;
-use tokio::sync::{Notify, broadcast, watch};
+use tokio::sync::{broadcast, watch};
 
-use self::bell::Bell;
+pub(crate) use self::waker::DriverWaker;
 use self::watchdog::Watchdog;
-use crate::engine::Engine;
+use crate::engine::{Effects, Engine};
 use crate::settings::Settings;
 use crate::store::Store;
 use crate::telemetry::Telemetry;
-use crate::time::Time;
-use crate::topology::{Connector, Endpoint, Link};
+use crate::time::{Clock, Time};
+use crate::topology::{Connector, Endpoint};
 
 /// What a client's handles and its driver share.
 pub(crate) struct Shared {
@@ -30,26 +29,18 @@ pub(crate) struct Shared {
     pub store: Store,
     pub connector: Arc<Connector>,
     pub telemetry: Telemetry,
+    pub driver: Arc<DriverWaker>,
+    clock: Clock,
     engine: Mutex<Engine>,
     fork: forkguard::Guard,
     watchdog: OnceLock<Watchdog>,
-    bell: Arc<Bell>,
-    /// Indexed as the engine's nodes are.
-    nodes: Mutex<Vec<Node>>,
-    /// A link came up or went down, or a round ended.
-    news: Notify,
+    /// By the engine's numbers for nodes.
+    endpoints: Mutex<Vec<Endpoint>>,
     /// A watched key whose holders changed, or `None` when any may have.
     pub changes: broadcast::Sender<Option<Arc<str>>>,
     pub finished: watch::Sender<bool>,
     /// The driver's runtime ended before it had finished.
     abandoned: AtomicBool,
-}
-
-struct Node {
-    endpoint: Endpoint,
-    link: Option<Link>,
-    /// The server last found there.
-    run_id: Option<Arc<str>>,
 }
 
 /// Neither lock is held across code that could leave its data half changed.
@@ -58,51 +49,46 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Shared {
-    fn new(settings: Settings, connector: Arc<Connector>) -> Self {
+    fn in_this_process(settings: Settings, connector: Arc<Connector>) -> Self {
         // The hasher's key is random, but a forked child has its parent's.
         let client_id = RandomState::new().hash_one((std::process::id(), Time::now()));
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let shared = Self {
-            store: Store::new(&settings, client_id, std::process::id(), &host),
-            engine: Mutex::new(Engine::new(&settings, client_id)),
+        let store = Store::new(&settings, client_id, std::process::id(), &host);
+        Self::new(settings, connector, store, Box::new(Time::now), client_id)
+    }
+
+    pub fn new(settings: Settings, connector: Arc<Connector>, store: Store, clock: Clock, seed: u64) -> Self {
+        let fixed_nodes = if settings.shape.fails_over() { Vec::new() } else { connector.address.endpoints.clone() };
+        Self {
+            engine: Mutex::new(Engine::new(&settings, seed)),
             settings,
+            store,
             connector,
             telemetry: Telemetry::default(),
+            driver: Arc::default(),
+            clock,
             fork: forkguard::new(),
             watchdog: OnceLock::new(),
-            bell: Arc::default(),
-            nodes: Mutex::default(),
-            news: Notify::new(),
+            endpoints: Mutex::new(fixed_nodes),
             changes: broadcast::Sender::new(64),
             finished: watch::Sender::new(false),
             abandoned: AtomicBool::new(false),
-        };
-        if !shared.settings.shape.fails_over() {
-            for endpoint in &shared.connector.address.endpoints {
-                shared.node_at(endpoint);
-            }
         }
-        shared
     }
 
-    /// Runs `action` on the engine, then wakes whoever it gave news.
+    pub fn now(&self) -> Time {
+        (self.clock)()
+    }
+
+    /// Runs `action` on the engine, and then its effects, outside the mutex.
     ///
-    /// The clock is read under the lock, so a guard that a caller has seen expire can never be renewed after that.
+    /// The clock is read under the mutex, so a guard that a caller has seen expire can never be renewed after that.
     pub fn with_engine<T>(&self, action: impl FnOnce(&mut Engine, Time) -> T) -> T {
         let mut engine = lock(&self.engine);
-        let result = action(&mut engine, Time::now());
-        let stirred = engine.take_stirred();
-        let (woken, events, earlier_deadline) =
-            (engine.take_woken(), engine.take_events(), engine.take_earlier_deadline());
+        let result = action(&mut engine, self.now());
+        let effects = engine.take_effects();
         drop(engine);
-        if stirred {
-            self.bell.ring();
-        }
-        if earlier_deadline {
-            self.watchdog.get().map(Watchdog::rouse);
-        }
-        events.into_iter().for_each(|event| self.telemetry.report(event));
-        woken.into_iter().for_each(Waker::wake);
+        self.carry_out(effects);
         result
     }
 
@@ -111,20 +97,27 @@ impl Shared {
         (!self.is_inherited()).then(|| self.with_engine(action))
     }
 
+    fn carry_out(&self, Effects { wake, log, poll, expire }: Effects) {
+        if poll {
+            self.driver.notify();
+        }
+        if expire && let Some(watchdog) = self.watchdog.get() {
+            watchdog.rouse();
+        }
+        log.into_iter().for_each(|event| self.telemetry.report(event));
+        wake.into_iter().for_each(Waker::wake);
+    }
+
     /// Whether this is a forked child's copy, which may not be used.
     pub fn is_inherited(&self) -> bool {
         self.fork.clone().detected_fork()
     }
 
     fn node_at(&self, endpoint: &Endpoint) -> usize {
-        let mut nodes = lock(&self.nodes);
-        nodes.iter().position(|node| node.endpoint == *endpoint).unwrap_or_else(|| {
-            nodes.push(Node { endpoint: endpoint.clone(), link: None, run_id: None });
-            nodes.len() - 1
+        let mut endpoints = lock(&self.endpoints);
+        endpoints.iter().position(|known| known == endpoint).unwrap_or_else(|| {
+            endpoints.push(endpoint.clone());
+            endpoints.len() - 1
         })
-    }
-
-    fn link(&self, node: usize) -> Option<Link> {
-        lock(&self.nodes).get(node)?.link.clone()
     }
 }

@@ -24,8 +24,11 @@ pub(crate) struct Session {
 
 impl Session {
     pub fn new(settings: Settings, connector: Arc<Connector>) -> Arc<Self> {
-        let shared = Arc::new(Shared::new(settings, connector));
-        Arc::new(Self { shared, own_thread: OnceLock::new(), after_fork: OnceLock::new() })
+        Self::of(Shared::in_this_process(settings, connector))
+    }
+
+    pub fn of(shared: Shared) -> Arc<Self> {
+        Arc::new(Self { shared: Arc::new(shared), own_thread: OnceLock::new(), after_fork: OnceLock::new() })
     }
 
     /// Starts the driver on `runtime`, or else on a thread of its own. If that fails, the client is closed.

@@ -7,104 +7,80 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use futures_util::future::{AbortHandle, Abortable, BoxFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use redis::Value;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::{Shared, lock};
-use crate::engine::{Action, Failure, PATIENCE, Reign};
+use crate::engine::{Action, Failure, LinkId, LinkKind, Next, SentCall, SlotRange};
 use crate::settings::Shape;
 use crate::store::{Batch, News, Push, Reply};
 use crate::time::Time;
-use crate::topology::{Endpoint, Link, Panel, Pump, Refusal};
+use crate::topology::{Endpoint, Link, Pump, Refusal, WitnessPool};
 use crate::{Error, telemetry};
 
-const LARGE_BATCH: usize = 64;
-
 enum Event {
-    Connected(usize, Result<(Link, Pump), Error>),
-    Broken(usize),
-    Replied(Batch, Result<Reply, Failure>),
-    Pushed(usize, Push),
-    RoundEnded(Box<Panel>, Result<Vec<Reign<Endpoint>>, Error>),
+    Connected(LinkId, Result<(Link, Pump), Error>),
+    Broken(LinkId),
+    Replied(Batch, Result<Value, Refusal>),
+    CallReplied(SentCall, Result<Value, Refusal>),
+    RoundEnded(Box<WitnessPool>, Result<Vec<SlotRange<Endpoint>>, Error>),
     Aborted,
 }
 
-pub(crate) struct Driver {
+pub(super) struct Driver {
     shared: Arc<Shared>,
-    /// Connection attempts, pumps, batches and the round, all on this one task so that none wakes another thread.
+    /// Connection attempts, pumps, requests and the round, all on this one task so that none wakes another thread.
     pending: FuturesUnordered<BoxFuture<'static, Event>>,
-    /// Ends a node's connection attempt or pump.
-    aborts: Vec<Option<AbortHandle>>,
-    push_sender: mpsc::UnboundedSender<Event>,
-    pushes: mpsc::UnboundedReceiver<Event>,
-    /// Replies that wait for the next turn.
-    postponed: Vec<Event>,
-    panel: Option<Box<Panel>>,
-    /// How many were in flight at the last send or reply.
-    recent_operations: usize,
-    operations_in_flight: usize,
+    links: HashMap<LinkId, Link>,
+    /// Ends a link's connection attempt or pump.
+    aborts: HashMap<LinkId, AbortHandle>,
+    /// The server last found at each node.
+    run_ids: HashMap<usize, Arc<str>>,
+    push_sender: mpsc::UnboundedSender<(usize, Push)>,
+    pushes: mpsc::UnboundedReceiver<(usize, Push)>,
+    /// Away while a round runs.
+    witnesses: Option<Box<WitnessPool>>,
     finished: bool,
 }
 
 impl Driver {
     pub fn new(shared: Arc<Shared>) -> Self {
         let (push_sender, pushes) = mpsc::unbounded_channel();
-        let panel = Panel::new(Arc::clone(&shared.connector), shared.settings.grace);
-        let (pending, aborts) = Default::default();
-        Self {
-            shared,
-            pending,
-            aborts,
-            push_sender,
-            pushes,
-            postponed: Vec::new(),
-            panel: Some(panel.into()),
-            recent_operations: 0,
-            operations_in_flight: 0,
-            finished: false,
-        }
+        let witnesses = Some(WitnessPool::new(Arc::clone(&shared.connector), shared.settings.grace).into());
+        let (pending, links, aborts, run_ids) = Default::default();
+        Self { shared, pending, links, aborts, run_ids, push_sender, pushes, witnesses, finished: false }
     }
 
-    /// Runs until the client is closed, and its releases are confirmed or Redis has had its time.
+    /// Runs until the engine has nothing more to do.
     pub async fn run(mut self) {
-        let mut alarm = pin!(sleep(Duration::ZERO));
-        let (mut alarm_at, mut quit_at) = (Time::ZERO, Time::NEVER);
+        let (mut alarm, mut alarm_at) = (pin!(sleep(Duration::ZERO)), Time::ZERO);
         let mut actions = Vec::new();
-        let bell = Arc::clone(&self.shared.bell);
-        let waker = Waker::from(Arc::clone(&bell));
+        let notified = Arc::clone(&self.shared.driver);
+        let waker = Waker::from(Arc::clone(&notified));
         // A forked child may run the runtime that it inherited, but must leave the parent's sockets alone.
         while !self.shared.is_inherited() {
-            let (next, now, closing) = self.shared.with_engine(|engine, now| {
-                (engine.poll(now, &mut actions), now, engine.is_closed().then(|| engine.is_settled()))
-            });
-            if let Some(settled) = closing {
-                quit_at = quit_at.min(now + PATIENCE);
-                if settled || now >= quit_at {
-                    break;
-                }
-            }
+            let (next, now) = self.shared.with_engine(|engine, now| (engine.poll(now, &mut actions), now));
+            let (Next::At(at) | Next::AfterOthers(at)) = next else { break };
             actions.drain(..).for_each(|action| self.perform(action));
             // An alarm that is too early costs less than resetting it for every request.
-            let next = next.min(quit_at).min(now + Duration::from_secs(3600));
-            if next < alarm_at || alarm.is_elapsed() {
-                alarm.as_mut().reset(Instant::now() + next.since(now));
-                alarm_at = next;
+            if at < alarm_at || alarm.is_elapsed() {
+                alarm_at = at.min(now + Duration::from_secs(3600));
+                alarm.as_mut().reset(Instant::now() + alarm_at.since(now));
             }
-            if !self.handle_events(&waker, alarm.as_mut()) && next > now {
-                poll_fn(|context| bell.poll_rung(context)).await;
-                if self.shared.is_inherited() {
-                    return;
+            if !self.handle_events(&waker, alarm.as_mut()) && at > now {
+                poll_fn(|context| notified.poll_notified(context)).await;
+                if !self.shared.is_inherited() {
+                    self.handle_events(&waker, alarm.as_mut());
                 }
-                self.handle_events(&waker, alarm.as_mut());
             }
-            // Where there are several callers, all that are ready run first, so that their requests share a batch.
-            if self.recent_operations > 2 * self.shared.settings.shape.copies() || next <= now {
-                tokio::task::yield_now().await;
-            } else {
-                tokio::task::consume_budget().await;
+            match next {
+                Next::AfterOthers(_) => tokio::task::yield_now().await,
+                _ => tokio::task::consume_budget().await,
             }
         }
         self.finished = true;
@@ -113,146 +89,137 @@ impl Driver {
     /// Returns whether anything happened.
     fn handle_events(&mut self, waker: &Waker, alarm: Pin<&mut Sleep>) -> bool {
         let context = &mut Context::from_waker(waker);
-        let alarmed = alarm.poll(context).is_ready();
-        let mut events = std::mem::take(&mut self.postponed);
+        let mut busy = alarm.poll(context).is_ready();
         // Replies go first: a hand-off names a request whose reply may have come with it.
         while let Poll::Ready(Some(event)) = self.pending.poll_next_unpin(context) {
-            events.push(event);
+            busy = true;
+            self.handle(event);
         }
-        while let Poll::Ready(Some(event)) = self.pushes.poll_recv(context) {
-            events.push(event);
-        }
-        let busy = alarmed || !events.is_empty();
-        // A large reply's callers run and send before its node's next reply is handled. In step, client and Redis would
-        // take turns to idle. A turn may be long in coming, so no renewal waits for one.
-        let urgent = events.iter().any(|event| matches!(event, Event::Replied(batch, _) if batch.renews()));
-        let mut served = Vec::new();
-        for event in events {
-            match &event {
-                Event::Replied(batch, _) if served.contains(&batch.node) => self.postponed.push(event),
-                Event::Replied(batch, _) if !urgent && batch.ops.len() >= LARGE_BATCH && batch.acquires() => {
-                    served.push(batch.node);
-                    self.handle(event);
-                }
-                _ => self.handle(event),
+        while let Poll::Ready(Some((node, push))) = self.pushes.poll_recv(context) {
+            busy = true;
+            match push.news {
+                News::Changed => drop(self.shared.changes.send(Some(push.key.into()))),
+                _ => self.shared.with_engine(|engine, now| engine.on_push(node, &push, now)),
             }
         }
         busy
     }
 
     fn handle(&mut self, event: Event) {
-        let shared = Arc::clone(&self.shared);
         match event {
             Event::Replied(batch, reply) => {
-                self.recent_operations = self.operations_in_flight;
-                self.operations_in_flight -= batch.ops.len();
-                return shared.with_engine(|engine, now| engine.on_reply(&batch, reply, now));
+                let decode =
+                    |value| Reply::decode(&batch, &value).ok_or_else(|| Failure::Node(Some(Error::odd_reply())));
+                let reply = reply.map_err(|refusal| self.failure(refusal)).and_then(decode);
+                self.shared.with_engine(|engine, now| engine.on_reply(&batch, reply, now));
             }
-            Event::Pushed(_, Push { key, news: News::Changed }) => return drop(shared.changes.send(Some(key.into()))),
-            Event::Pushed(node, push) => return shared.with_engine(|engine, now| engine.on_push(node, &push, now)),
-            Event::Connected(node, opened) => match opened.and_then(|(link, pump)| self.adopt(node, link, pump)) {
-                Ok(()) => shared.with_engine(|engine, now| engine.on_link_up(node, now)),
+            Event::CallReplied(call, reply) => {
+                let check =
+                    |value| if call.command.must_be_repeated(&value) { Err(Failure::Misplaced) } else { Ok(value) };
+                let reply = reply.map_err(|refusal| self.failure(refusal)).and_then(check);
+                self.shared.with_engine(|engine, now| engine.on_call_reply(&call, reply, now));
+            }
+            Event::Connected(id, opened) => match opened.and_then(|(link, pump)| self.adopt(id, link, pump)) {
+                Ok(()) => self.shared.with_engine(|engine, now| engine.on_link_up(id, now)),
                 Err(error) => {
-                    shared.telemetry.report(telemetry::Event::ConnectFailed(error.clone()));
-                    shared.with_engine(|engine, now| engine.on_link_down(node, Some(error), now));
+                    self.shared.telemetry.report(telemetry::Event::ConnectFailed(error.clone()));
+                    self.shared.with_engine(|engine, now| engine.on_link_down(id, Some(error), now));
                 }
             },
-            Event::Broken(node) => shared.with_engine(|engine, now| engine.on_link_down(node, None, now)),
-            Event::RoundEnded(panel, reigns) => {
-                self.panel = Some(panel);
-                let number = |reign: Reign<Endpoint>| reign.map(|endpoint| shared.node_at(&endpoint));
-                let reigns = reigns.map(|reigns| reigns.into_iter().map(number).collect());
-                shared.with_engine(|engine, now| engine.on_round(reigns, now));
+            Event::Broken(id) => self.shared.with_engine(|engine, now| engine.on_link_down(id, None, now)),
+            Event::RoundEnded(witnesses, ranges) => {
+                self.witnesses = Some(witnesses);
+                let number = |range: SlotRange<Endpoint>| range.map(|endpoint| self.shared.node_at(&endpoint));
+                let ranges = ranges.map(|ranges| ranges.into_iter().map(number).collect());
+                self.shared.with_engine(|engine, now| engine.on_round(ranges, now));
             }
             Event::Aborted => {}
         }
-        shared.news.notify_waiters();
     }
 
-    fn adopt(&mut self, node: usize, link: Link, pump: Pump) -> Result<(), Error> {
-        let mut nodes = lock(&self.shared.nodes);
+    fn failure(&self, refusal: Refusal) -> Failure {
+        match refusal {
+            Refusal::Broken(_) => Failure::Node(None),
+            Refusal::NoScript => Failure::NoScript,
+            Refusal::Node(error) => Failure::Node(Some(error)),
+            Refusal::Request(error) => Failure::Refused(error),
+            Refusal::Misplaced => Failure::Misplaced,
+            Refusal::Ask(target) => Failure::Ask(self.shared.node_at(&target)),
+        }
+    }
+
+    fn adopt(&mut self, id: LinkId, link: Link, pump: Pump) -> Result<(), Error> {
         if let Shape::Quorum(_) = self.shared.settings.shape
-            && let Some(twin) =
-                (0..nodes.len()).find(|&other| other != node && nodes[other].run_id == Some(link.run_id.clone()))
+            && let Some((&twin, _)) =
+                self.run_ids.iter().find(|(node, run_id)| **node != id.node && **run_id == link.run_id)
         {
-            let (one, other) = (&nodes[twin].endpoint, &link.endpoint);
+            let (one, other) = (&lock(&self.shared.endpoints)[twin], &link.endpoint);
             return Err(Error::invalid(format!(
                 "{one} and {other} are one server, which would vote twice; list it once"
             )));
         }
         self.shared.telemetry.report(telemetry::Event::Connected(Endpoint::clone(&link.endpoint)));
-        (nodes[node].run_id, nodes[node].link) = (Some(Arc::clone(&link.run_id)), Some(link));
-        drop(nodes);
-        self.start(node, pump.map(move |()| Event::Broken(node)));
+        self.run_ids.insert(id.node, Arc::clone(&link.run_id));
+        self.links.insert(id, link);
+        self.start(id, pump.map(move |()| Event::Broken(id)));
         Ok(())
     }
 
-    fn start(&mut self, node: usize, work: impl Future<Output = Event> + Send + 'static) {
+    fn start(&mut self, id: LinkId, work: impl Future<Output = Event> + Send + 'static) {
         let (abort, registration) = AbortHandle::new_pair();
-        self.aborts.resize_with(self.aborts.len().max(node + 1), || None);
-        self.aborts[node] = Some(abort);
+        self.aborts.insert(id, abort);
         self.pending.push(Abortable::new(work, registration).map(|event| event.unwrap_or(Event::Aborted)).boxed());
     }
 
+    /// The engine sends only on links that it has been told are up.
     fn perform(&mut self, action: Action) {
-        let shared = Arc::clone(&self.shared);
         match action {
-            Action::Connect(node, timeout) => {
-                let endpoint = lock(&shared.nodes)[node].endpoint.clone();
-                let pushes = self.push_sender.clone();
-                let on_push = move |push| drop(pushes.send(Event::Pushed(node, push)));
-                self.start(node, async move {
-                    let opened = Link::open(&shared.connector, &endpoint, &shared.store, timeout, on_push).await;
-                    Event::Connected(node, opened)
+            Action::Connect(id, timeout) => {
+                let (shared, pushes) = (Arc::clone(&self.shared), self.push_sender.clone());
+                let endpoint = lock(&shared.endpoints)[id.node].clone();
+                let on_push = (id.kind == LinkKind::Locks).then_some(move |push| drop(pushes.send((id.node, push))));
+                self.start(id, async move {
+                    Event::Connected(
+                        id,
+                        Link::open(&shared.connector, &endpoint, &shared.store, timeout, on_push).await,
+                    )
                 });
             }
-            Action::Disconnect(node) => {
-                self.aborts.get_mut(node).and_then(Option::take).inspect(|work| work.abort());
-                if let Some(link) = lock(&shared.nodes)[node].link.take() {
-                    shared.telemetry.report(telemetry::Event::Disconnected(Endpoint::clone(&link.endpoint)));
-                    let _ = shared.changes.send(None);
+            Action::Disconnect(id) => {
+                self.aborts.remove(&id).inspect(AbortHandle::abort);
+                if let Some(link) = self.links.remove(&id).filter(|_| id.kind == LinkKind::Locks) {
+                    self.shared.telemetry.report(telemetry::Event::Disconnected(Endpoint::clone(&link.endpoint)));
+                    let _ = self.shared.changes.send(None);
                 }
             }
             Action::Send(batch) => {
-                self.operations_in_flight += batch.ops.len();
-                self.recent_operations = self.operations_in_flight;
-                self.pending.push(Box::pin(async move {
-                    let reply = send(&shared, &batch).await;
-                    Event::Replied(batch, reply)
-                }));
+                let Some(link) = self.links.get(&LinkId::locks(batch.node)) else { return };
+                let reply = link.send(self.shared.store.encode(&batch), batch.asking);
+                self.pending.push(reply.map(|reply| Event::Replied(batch, reply)).boxed());
+            }
+            Action::Call(call) => {
+                let Some(link) = self.links.get(&call.link) else { return };
+                let reply = link.send(self.shared.store.encode_call(&call.command, &call.primary), false);
+                self.pending.push(reply.map(|reply| Event::CallReplied(call, reply)).boxed());
             }
             Action::Round(timeout) => {
-                if let Some(mut panel) = self.panel.take() {
-                    self.pending.push(Box::pin(async move {
-                        let reigns = panel.round(timeout).await;
-                        Event::RoundEnded(panel, reigns)
-                    }));
-                }
+                let Some(mut witnesses) = self.witnesses.take() else { return };
+                self.pending.push(Box::pin(async move {
+                    let ranges = witnesses.round(timeout).await;
+                    Event::RoundEnded(witnesses, ranges)
+                }));
             }
         }
-    }
-}
-
-async fn send(shared: &Shared, batch: &Batch) -> Result<Reply, Failure> {
-    let mut link = shared.link(batch.node).ok_or(Failure::Node(None))?;
-    let command = shared.store.encode(&link.script_sha, batch);
-    match link.send(command, batch.visiting).await {
-        Ok(value) => Reply::decode(batch, &value).ok_or(Failure::Node(Some(Error::odd_reply()))),
-        Err(Refusal::Broken(_)) => Err(Failure::Node(None)),
-        Err(Refusal::Node(error)) => Err(Failure::Node(Some(error))),
-        Err(Refusal::Request(error)) => Err(Failure::Refused(error)),
-        Err(Refusal::Misplaced) => Err(Failure::Misplaced),
-        Err(Refusal::Ask(target)) => Err(Failure::Ask(shared.node_at(&target))),
     }
 }
 
 impl Drop for Driver {
     fn drop(&mut self) {
+        let connections = (std::mem::take(&mut self.pending), std::mem::take(&mut self.links), self.witnesses.take());
         if self.shared.is_inherited() {
-            return std::mem::forget((std::mem::take(&mut self.pending), self.panel.take()));
+            return std::mem::forget(connections);
         }
-        lock(&self.shared.nodes).iter_mut().for_each(|node| node.link = None);
-        self.pending.clear();
+        drop(connections);
         // Nobody renews any more. Guards stay in Redis until they are dropped, as their work may still be running.
         self.shared.with_engine(|engine, now| engine.close(false, now));
         if !self.finished && !self.shared.abandoned.swap(true, Ordering::AcqRel) {
@@ -260,7 +227,6 @@ impl Drop for Driver {
         }
         self.shared.telemetry.flush();
         self.shared.finished.send_replace(true);
-        self.shared.news.notify_waiters();
         let _ = self.shared.changes.send(None);
     }
 }
@@ -268,9 +234,9 @@ impl Drop for Driver {
 /// Sends the releases that the end of the runtime cut off, from a thread of its own, and waits briefly for that.
 pub(super) fn send_last_releases(shared: &Arc<Shared>) {
     const LONGEST: Duration = Duration::from_millis(500);
-    let unsettled = shared.with_engine(|engine, now| {
+    let awaits_releases = shared.with_engine(|engine, now| {
         engine.forget_links(now);
-        !engine.is_settled()
+        engine.awaits_releases(now)
     });
     let shared = Arc::clone(shared);
     let run = move || -> std::io::Result<()> {
@@ -279,7 +245,7 @@ pub(super) fn send_last_releases(shared: &Arc<Shared>) {
         runtime.shutdown_background();
         Ok(())
     };
-    if unsettled {
+    if awaits_releases {
         let _ = std::thread::Builder::new().spawn(run).map(std::thread::JoinHandle::join);
     }
 }

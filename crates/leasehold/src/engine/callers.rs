@@ -1,297 +1,282 @@
-//! What callers do: ask, wait, check, release. A caller exists until `dismiss`, whatever becomes of its ticket.
+//! The callers: what each asked for, what it has been told, and by when it must be told.
+//!
+//! A caller is one call of `lock`, and later its guard. Neighbours in a line that wait for the same exclusive lock
+//! share the ticket of the first; the others *follow* it. So the first of a line always has a ticket.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::ticket::{Stage, TicketId};
-use super::{Engine, SHORTEST_TIMEOUT};
+use slotmap::SlotMap;
+
+use super::lines::{Lines, Neighbours};
+use super::pace::{PATIENCE, SHORTEST_TIMEOUT};
+use super::tickets::TicketId;
+use super::timers::Timers;
 use crate::store::Claim;
 use crate::time::Time;
-use crate::{Error, Loss, Mode};
+use crate::{Error, Mode};
 
-/// How long one attempt, or an awaited release, waits for a Redis that does not answer.
-pub(crate) const PATIENCE: Duration = Duration::from_millis(2500);
-/// How long after its deadline a call still waits for an answer that it lacks.
-const OVERTIME: Duration = Duration::from_millis(40);
 const MOST_CALLERS: usize = 2_000_000;
+/// How long after its deadline a caller still waits for an answer that it lacks.
+const OVERTIME: Duration = Duration::from_millis(40);
 
-/// How long a call may take to acquire. Each has the caller's deadline.
+slotmap::new_key_type! {
+    pub(crate) struct CallerId;
+}
+
+/// How long a caller may take to acquire. Each has its deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Patience {
+pub(crate) enum WaitMode {
     Attempt(Time),
     /// It joins the queue.
     Wait(Time),
 }
 
-impl Patience {
+impl WaitMode {
     /// Zero is one attempt.
     pub fn of(wait: Duration, now: Time) -> Self {
         if wait.is_zero() { Self::Attempt(Time::NEVER) } else { Self::Wait(now + wait) }
     }
 }
 
-slotmap::new_key_type! {
-    pub(crate) struct CallerId;
-}
-
-pub(super) struct Caller {
-    pub claim: Arc<Claim>,
-    pub state: State,
-    /// A waiter has none while the one ahead of it in its line waits on the same terms.
-    pub ticket: Option<TicketId>,
-    /// When it asked.
-    pub since: Time,
-    /// When it wants its answer.
-    until: Time,
-    deadline: Time,
-    waker: Option<Waker>,
-}
-
-pub(super) enum State {
-    /// In its name's line.
-    Waiting {
-        ahead: Option<CallerId>,
-        behind: Option<CallerId>,
-    },
-    /// Making one attempt.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Waiting,
     Trying,
     Holding {
         token: u64,
     },
     Unlocking,
-    /// Busy, or unlocked.
-    Done,
-    Failed(Box<Error>),
+    /// Busy, unlocked or failed.
+    Over,
 }
 
-impl Engine {
-    /// Starts to acquire.
-    pub fn request(&mut self, claim: Arc<Claim>, patience: Patience, now: Time) -> Result<CallerId, Error> {
-        let (Patience::Attempt(until) | Patience::Wait(until)) = patience;
-        if self.closed {
-            return Err(Error::Closed);
-        } else if self.callers.len() >= MOST_CALLERS {
+/// How a caller ends without a hold.
+#[derive(Clone)]
+pub(super) enum End {
+    Busy,
+    Unlocked,
+    Failed(Error),
+}
+
+/// What is known of a caller's ticket when its timer fires.
+#[derive(Clone, Copy)]
+pub(super) struct Progress {
+    /// Redis has said that others hold the name or are ahead.
+    pub busy: bool,
+    /// It only waits for its turn to be sent.
+    pub backlogged: bool,
+}
+
+/// What becomes of a caller that has no grant when its timer fires.
+pub(super) enum Timeout {
+    /// Only a recent answer may end a wait as busy, so Redis is asked once more shortly before the deadline.
+    AskAgain,
+    NotYet,
+    Busy,
+    Failed,
+}
+
+struct Caller {
+    claim: Arc<Claim>,
+    phase: Phase,
+    error: Option<Box<Error>>,
+    ticket: Option<TicketId>,
+    asked: Time,
+    deadline: Time,
+    timer: Time,
+    waker: Option<Waker>,
+}
+
+#[derive(Default)]
+pub(super) struct Callers {
+    callers: SlotMap<CallerId, Caller>,
+    lines: Lines,
+    timers: Timers<CallerId>,
+}
+
+/// When to stop waiting for an answer to a request that is made now.
+fn answer_limit(deadline: Time, now: Time) -> Time {
+    (now + PATIENCE).min(deadline + OVERTIME)
+}
+
+impl Callers {
+    /// Returns the caller, and whether it needs a ticket of its own.
+    pub fn add(&mut self, claim: Arc<Claim>, wait_mode: WaitMode, now: Time) -> Result<(CallerId, bool), Error> {
+        if self.callers.len() >= MOST_CALLERS {
             return Err(Error::Overloaded { limit: MOST_CALLERS });
         }
-        let caller =
-            Caller { claim, state: State::Trying, ticket: None, since: now, until, deadline: Time::NEVER, waker: None };
-        let id = self.callers.insert(caller);
-        if let Patience::Attempt(_) = patience {
-            self.set_deadline(id, (now + PATIENCE).min(until + OVERTIME));
-            self.issue_ticket(id, 0, now);
-        } else {
-            let last_look = now + until.since(now + SHORTEST_TIMEOUT);
-            self.set_deadline(id, if now < last_look && until != Time::NEVER { last_look } else { until });
-            self.join_line(id, now);
-        }
-        Ok(id)
+        let (phase, deadline, timer) = match wait_mode {
+            WaitMode::Attempt(deadline) => (Phase::Trying, deadline, answer_limit(deadline, now)),
+            WaitMode::Wait(deadline) if deadline != Time::NEVER && deadline.since(now) > SHORTEST_TIMEOUT => {
+                (Phase::Waiting, deadline, now + deadline.since(now + SHORTEST_TIMEOUT))
+            }
+            WaitMode::Wait(deadline) => (Phase::Waiting, deadline, deadline),
+        };
+        let (error, ticket, waker) = (None, None, None);
+        let id = self.callers.insert(Caller {
+            claim,
+            phase,
+            error,
+            ticket,
+            asked: now,
+            deadline,
+            timer: Time::NEVER,
+            waker,
+        });
+        self.set_timer(id, timer);
+        let claim = &self.callers[id].claim;
+        let ahead = if phase == Phase::Waiting { self.lines.join(&claim.key, id) } else { None };
+        Ok((id, !ahead.is_some_and(|ahead| self.callers[ahead].claim.passes_to(claim))))
     }
 
-    /// The token once granted; `None` once busy, or unlocked. `waker` is woken when that changes.
-    pub fn outcome(&mut self, id: CallerId, waker: &Waker) -> Poll<Result<Option<u64>, Error>> {
+    pub fn remove(&mut self, id: CallerId) -> Option<Waker> {
+        self.set_timer(id, Time::NEVER);
+        self.callers.remove(id)?.waker
+    }
+
+    pub fn len(&self) -> usize {
+        self.callers.len()
+    }
+
+    pub fn ids(&self) -> Vec<CallerId> {
+        self.callers.keys().collect()
+    }
+
+    pub fn claim(&self, id: CallerId) -> &Arc<Claim> {
+        &self.callers[id].claim
+    }
+
+    /// A caller that has been removed is over.
+    pub fn phase(&self, id: CallerId) -> Phase {
+        self.callers.get(id).map_or(Phase::Over, |caller| caller.phase)
+    }
+
+    pub fn ticket(&self, id: CallerId) -> Option<TicketId> {
+        self.callers.get(id)?.ticket
+    }
+
+    /// Its own ticket, or else that of the first of its line.
+    pub fn ticket_or_firsts(&self, id: CallerId) -> Option<TicketId> {
+        self.ticket(id).or_else(|| self.firsts_ticket(&self.claim(id).key))
+    }
+
+    pub fn firsts_ticket(&self, key: &str) -> Option<TicketId> {
+        self.ticket(self.first_in_line(key)?)
+    }
+
+    pub fn first_in_line(&self, key: &str) -> Option<CallerId> {
+        self.lines.first(key)
+    }
+
+    pub fn asked(&self, id: CallerId) -> Time {
+        self.callers[id].asked
+    }
+
+    /// The waiter that counts on the ticket of `id`.
+    pub fn follower(&self, id: CallerId) -> Option<CallerId> {
+        self.lines.neighbours(id)?.behind.filter(|&behind| self.callers[behind].ticket.is_none())
+    }
+
+    /// Whether it waits behind another caller of this process.
+    pub fn is_behind(&self, id: CallerId) -> bool {
+        self.lines.neighbours(id).is_some_and(|neighbours| neighbours.ahead.is_some())
+    }
+
+    pub fn has_neighbour(&self, id: CallerId) -> bool {
+        self.lines.neighbours(id).is_some_and(|neighbours| neighbours != Neighbours { ahead: None, behind: None })
+    }
+
+    /// The token once granted; `None` once busy, or unlocked.
+    pub fn outcome(&self, id: CallerId) -> Poll<Result<Option<u64>, Error>> {
+        let caller = &self.callers[id];
+        match caller.phase {
+            Phase::Holding { token } => Poll::Ready(Ok(Some(token))),
+            Phase::Over => Poll::Ready(caller.error.as_deref().cloned().map_or(Ok(None), Err)),
+            Phase::Waiting | Phase::Trying | Phase::Unlocking => Poll::Pending,
+        }
+    }
+
+    pub fn set_waker(&mut self, id: CallerId, waker: &Waker) {
+        if let Some(caller) = self.callers.get_mut(id) {
+            caller.waker = Some(waker.clone());
+        }
+    }
+
+    pub fn take_waker(&mut self, id: CallerId) -> Option<Waker> {
+        self.callers[id].waker.take()
+    }
+
+    pub fn set_ticket(&mut self, id: CallerId, ticket: Option<TicketId>) {
+        self.callers[id].ticket = ticket;
+    }
+
+    /// Takes a caller out of its line. Returns its follower, which needs a ticket now if the caller had one.
+    pub fn leave_line(&mut self, id: CallerId) -> Option<CallerId> {
+        let follower = self.follower(id);
+        self.lines.leave(&self.callers[id].claim.key, id);
+        follower
+    }
+
+    /// The caller must have left its line.
+    pub fn grant(&mut self, id: CallerId, ticket: TicketId, token: u64) -> Option<Waker> {
+        self.enter(id, Phase::Holding { token }, Some(ticket), Time::NEVER)
+    }
+
+    pub fn downgrade(&mut self, id: CallerId) -> &Arc<Claim> {
+        let claim = &mut self.callers[id].claim;
+        Arc::make_mut(claim).mode = Mode::Shared;
+        claim
+    }
+
+    pub fn begin_unlock(&mut self, id: CallerId, deadline: Time, now: Time) -> Option<Waker> {
+        self.enter(id, Phase::Unlocking, self.ticket(id), answer_limit(deadline, now))
+    }
+
+    /// The caller must have left its line.
+    pub fn finish(&mut self, id: CallerId, end: End) -> Option<Waker> {
+        if let End::Failed(error) = end {
+            self.callers[id].error = Some(error.into());
+        }
+        self.enter(id, Phase::Over, None, Time::NEVER)
+    }
+
+    fn enter(&mut self, id: CallerId, phase: Phase, ticket: Option<TicketId>, timer: Time) -> Option<Waker> {
+        self.set_timer(id, timer);
         let caller = &mut self.callers[id];
-        match &caller.state {
-            State::Holding { token } => Poll::Ready(Ok(Some(*token))),
-            State::Done => Poll::Ready(Ok(None)),
-            State::Failed(error) => Poll::Ready(Err(Error::clone(error))),
-            State::Waiting { .. } | State::Trying | State::Unlocking => {
-                self.wake_on_news(id, waker);
-                Poll::Pending
-            }
-        }
+        (caller.phase, caller.ticket) = (phase, ticket);
+        caller.waker.take()
     }
 
-    pub fn wake_on_news(&mut self, id: CallerId, waker: &Waker) {
-        self.callers[id].waker = Some(waker.clone());
+    pub fn set_timer(&mut self, id: CallerId, at: Time) {
+        self.timers.set(id, &mut self.callers[id].timer, at);
     }
 
-    /// Also wakes it when trust runs out, which otherwise only `poll` would notice.
-    pub fn wake_on_loss(&mut self, id: CallerId, waker: &Waker) {
-        self.wake_on_news(id, waker);
-        self.watch_trust(id);
+    /// A caller whose timer has fired.
+    pub fn take_due(&mut self, now: Time) -> Option<CallerId> {
+        self.timers.due(now).inspect(|&id| self.set_timer(id, Time::NEVER))
     }
 
-    fn watch_trust(&mut self, id: CallerId) {
-        if let Some(&Stage::Holding(holding)) = self.callers[id].ticket.map(|ticket| &self.tickets[ticket].stage)
-            && holding.loss.is_none()
-        {
-            self.set_deadline(id, holding.trust);
-        }
+    pub fn next_timer(&self) -> Time {
+        self.timers.soonest()
     }
 
-    /// Why a holder's guard is not valid at `now`, if it is not.
-    pub fn loss(&self, id: CallerId, now: Time) -> Option<Loss> {
-        match self.callers[id].ticket.map(|ticket| &self.tickets[ticket].stage) {
-            Some(Stage::Holding(holding)) => holding.loss.or((now >= holding.trust).then_some(Loss::Expired)),
-            _ => Some(Loss::Closed),
-        }
+    pub fn on_timer(&mut self, id: CallerId, progress: Progress, now: Time) -> Timeout {
+        let Caller { phase, deadline, .. } = self.callers[id];
+        let (timeout, timer) = match phase {
+            Phase::Waiting if now < deadline => (Timeout::AskAgain, deadline),
+            _ if progress.busy => (Timeout::Busy, Time::NEVER),
+            Phase::Waiting if now < deadline + OVERTIME => (Timeout::NotYet, deadline + OVERTIME),
+            Phase::Trying if now < deadline && progress.backlogged => (Timeout::NotYet, answer_limit(deadline, now)),
+            _ => (Timeout::Failed, Time::NEVER),
+        };
+        self.set_timer(id, timer);
+        timeout
     }
 
-    pub fn check(&self, id: CallerId, now: Time) -> Result<(), Error> {
-        let lost = |reason| Err(Error::Lost { name: self.name(id).to_owned(), reason });
-        self.loss(id, now).map_or(Ok(()), lost)
-    }
-
-    fn name(&self, id: CallerId) -> &str {
-        self.callers[id].claim.name()
-    }
-
-    /// How long nobody else can be granted.
-    pub fn trust_left(&self, id: CallerId, now: Time) -> Duration {
-        match self.callers[id].ticket.map(|ticket| &self.tickets[ticket].stage) {
-            Some(Stage::Holding(holding)) if matches!(holding.loss, None | Some(Loss::Revoked)) => {
-                holding.trust.since(now)
-            }
-            _ => Duration::ZERO,
-        }
-    }
-
-    /// Turns an exclusive hold into a shared one, with the same token.
-    pub fn downgrade(&mut self, id: CallerId, now: Time) -> Result<(), Error> {
-        self.check(id, now)?;
-        let caller = &mut self.callers[id];
-        if let (Some(ticket_id), Mode::Exclusive) = (caller.ticket, caller.claim.mode) {
-            Arc::make_mut(&mut caller.claim).mode = Mode::Shared;
-            let ticket = &mut self.tickets[ticket_id];
-            ticket.claim = Arc::clone(&caller.claim);
-            ticket.send_now();
-            self.review(ticket_id, now);
-        }
-        Ok(())
-    }
-
-    /// Releases a hold. `outcome` tells when Redis has confirmed it.
-    pub fn unlock(&mut self, id: CallerId, linger: Duration, until: Time, now: Time) -> Result<(), Error> {
-        self.check(id, now)?;
-        let Some(ticket) = self.callers[id].ticket else { return Ok(()) };
-        if linger.is_zero() && self.pass(ticket, now) {
-            self.conclude(id, State::Done);
-        } else {
-            self.callers[id].state = State::Unlocking;
-            self.set_deadline(id, (now + PATIENCE).min(until + OVERTIME));
-            self.release(ticket, Some(id), linger, now);
-        }
-        Ok(())
-    }
-
-    /// Forgets a caller, and gives up whatever it holds or waits for.
-    pub fn dismiss(&mut self, id: CallerId, now: Time) {
-        match (&self.callers[id].state, self.callers[id].ticket) {
-            (State::Waiting { .. }, _) => self.withdraw(id, now),
-            (State::Holding { .. }, Some(ticket)) => {
-                if !self.pass(ticket, now) {
-                    self.release(ticket, None, Duration::ZERO, now);
-                }
-            }
-            (State::Unlocking, Some(ticket)) => self.tickets[ticket].caller = None,
-            (_, Some(ticket)) => self.release(ticket, None, Duration::ZERO, now),
-            (_, None) => {}
-        }
-        self.set_deadline(id, Time::NEVER);
-        self.callers.remove(id);
-    }
-
-    /// Ends every wait and invalidates every guard. With `release` their locks go at once, else when they are dropped.
-    pub fn close(&mut self, release: bool, now: Time) {
-        (self.closed, self.stirred) = (true, true);
-        for id in self.callers.keys().collect::<Vec<_>>() {
-            match (&self.callers[id].state, self.callers[id].ticket) {
-                (State::Waiting { .. } | State::Trying, _) => {
-                    self.give_up(id, State::Failed(Error::Closed.into()), now)
-                }
-                (State::Holding { .. }, Some(ticket)) => {
-                    self.lose(ticket, Loss::Closed);
-                    if release {
-                        self.callers[id].ticket = None;
-                        self.release(ticket, None, Duration::ZERO, now);
-                    }
-                }
-                (State::Unlocking, _) if !release => self.end_unlock(id, State::Failed(Error::Closed.into())),
-                _ => {}
-            }
-        }
-    }
-
-    pub(super) fn on_deadline(&mut self, id: CallerId, now: Time) {
-        self.callers[id].deadline = Time::NEVER;
-        match (&self.callers[id].state, self.callers[id].ticket) {
-            (State::Waiting { .. }, _) => self.on_wait_deadline(id, now),
-            (State::Trying, Some(ticket)) if self.is_backlogged(ticket) && now < self.callers[id].until => {
-                self.set_deadline(id, (now + PATIENCE).min(self.callers[id].until + OVERTIME));
-            }
-            (State::Trying, Some(ticket)) if self.is_busy(ticket, now) => self.give_up(id, State::Done, now),
-            (State::Trying, Some(ticket)) => self.give_up(id, State::Failed(self.obstacle(ticket, now).into()), now),
-            (State::Holding { .. }, Some(ticket)) => {
-                self.review(ticket, now);
-                self.watch_trust(id);
-            }
-            (State::Unlocking, Some(ticket)) => {
-                let obstacle = self.obstacle(ticket, now);
-                let message = format!("the release is not confirmed, so the lock may last out its lease: {obstacle}");
-                self.end_unlock(id, State::Failed(Error::unreachable(message).into()));
-            }
-            _ => {}
-        }
-    }
-
-    /// Only an answer from Redis may end a wait as busy, so it is asked once more shortly before.
-    fn on_wait_deadline(&mut self, id: CallerId, now: Time) {
-        let Caller { until, ticket, ref claim, .. } = self.callers[id];
-        let head = || self.callers[self.first_in_line(&claim.key)?].ticket;
-        let Some(ticket) = ticket.or_else(head) else { return };
-        if now < until {
-            (0..self.shape.copies()).for_each(|copy| self.nudge(ticket, copy));
-            self.set_deadline(id, until);
-            self.review(ticket, now);
-        } else if self.is_busy(ticket, now) {
-            self.give_up(id, State::Done, now);
-        } else if now < until + OVERTIME {
-            self.set_deadline(id, until + OVERTIME);
-        } else {
-            self.give_up(id, State::Failed(self.obstacle(ticket, now).into()), now);
-        }
-    }
-
-    /// Ends a wait or an attempt without a grant.
-    pub(super) fn give_up(&mut self, id: CallerId, state: State, now: Time) {
-        self.withdraw(id, now);
-        self.conclude(id, state);
-    }
-
-    pub(super) fn end_unlock(&mut self, id: CallerId, state: State) {
-        if let Some(ticket) = self.callers[id].ticket {
-            self.tickets[ticket].caller = None;
-        }
-        self.conclude(id, state);
-    }
-
-    pub(super) fn begin_hold(&mut self, id: CallerId, ticket: TicketId, token: u64) {
-        self.conclude(id, State::Holding { token });
-        self.tickets[ticket].caller = Some(id);
-        self.callers[id].ticket = Some(ticket);
-    }
-
-    fn conclude(&mut self, id: CallerId, state: State) {
-        self.set_deadline(id, Time::NEVER);
-        (self.callers[id].state, self.callers[id].ticket) = (state, None);
-        self.wake(id);
-    }
-
-    pub(super) fn wake(&mut self, id: CallerId) {
-        self.woken.extend(self.callers[id].waker.take());
-    }
-
-    fn set_deadline(&mut self, id: CallerId, deadline: Time) {
-        let old = std::mem::replace(&mut self.callers[id].deadline, deadline);
-        if old != Time::NEVER {
-            self.deadlines.remove(&(old, id));
-        }
-        if deadline != Time::NEVER {
-            self.deadlines.insert((deadline, id));
-            self.stirred |= deadline < self.next_poll;
-            self.earlier_deadline |= deadline < self.next_expiry;
-            self.next_expiry = self.next_expiry.min(deadline);
-        }
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.callers.is_empty() && self.lines.is_empty()
     }
 }

@@ -1,4 +1,5 @@
-//! What a node's replies have shown of its epochs. The scripts enforce them; this only reports on them.
+//! What a node's replies have shown of its epochs. The scripts enforce them; this logs them, and tells when a node
+//! keeps evicting.
 
 use std::time::Duration;
 
@@ -6,8 +7,25 @@ use crate::store::Reply;
 use crate::telemetry::Event;
 use crate::time::Time;
 
+pub(super) struct Epochs {
+    grace: Option<Duration>,
+    nodes: Vec<EpochLog>,
+}
+
+impl Epochs {
+    pub fn new(grace: Option<Duration>) -> Self {
+        Self { grace, nodes: Vec::new() }
+    }
+
+    /// Returns whether the node keeps evicting.
+    pub fn note(&mut self, node: usize, reply: &Reply, now: Time, events: &mut Vec<Event>) -> bool {
+        self.nodes.resize_with(self.nodes.len().max(node + 1), EpochLog::default);
+        self.nodes[node].note(reply, self.grace, now, events)
+    }
+}
+
 #[derive(Default)]
-pub(super) struct EpochLog {
+struct EpochLog {
     closed_until: Time,
     evicted_keys: Option<u64>,
     /// An eviction can take the marker, and with it the server's count of strikes.
@@ -16,8 +34,7 @@ pub(super) struct EpochLog {
 }
 
 impl EpochLog {
-    /// Returns whether the node keeps evicting.
-    pub fn note(&mut self, reply: &Reply, grace: Option<Duration>, now: Time, events: &mut Vec<Event>) -> bool {
+    fn note(&mut self, reply: &Reply, grace: Option<Duration>, now: Time, events: &mut Vec<Event>) -> bool {
         let (was_closed, closed) = (now < self.closed_until, !reply.closed_for.is_zero());
         let rose = self.evicted_keys.replace(reply.evicted_keys).is_some_and(|seen| seen < reply.evicted_keys);
         let evicting = reply.evicting || (closed && was_closed && rose && self.evicted_in_grace);

@@ -1,68 +1,61 @@
 //! A ticket's number in Redis, which no other ticket of its name ever has.
 //!
-//! Tickets of different names share one where they can, which saves Redis a quarter of its work. The lowest three bits of
-//! the upper half tell the three kinds apart, and from watchers, whose upper half is zero.
+//! Tickets of different names share one where they can: their records are then equal, and a script builds only one.
 
 use std::hash::BuildHasher;
 
 use foldhash::HashSet;
-use slotmap::Key;
 
-use super::ticket::TicketId;
+/// Those below are watchers'.
+const FIRST: u64 = 1 << 32;
+const MOST_SHARING: usize = 1024;
 
-/// Bounds the memory while nothing can be sent.
-const MOST_SHARING_ATTEMPTS: usize = 4096;
-
-#[derive(Default)]
 pub(super) struct Serials {
-    /// Rises with each request that is sent.
-    period: u64,
-    /// Hashes of the keys that were attempted in this period.
-    attempted: HashSet<u64>,
+    last: u64,
+    shared: u64,
+    /// Hashes of the keys that have had the shared one.
+    sharing: HashSet<u64>,
+}
+
+impl Default for Serials {
+    fn default() -> Self {
+        Self { last: FIRST, shared: FIRST, sharing: HashSet::default() }
+    }
 }
 
 impl Serials {
-    pub fn end_period(&mut self) {
-        self.period += 1;
-        self.attempted.clear();
+    /// One that no other ticket has.
+    pub fn unique(&mut self) -> u64 {
+        self.last += 1;
+        self.last
     }
 
-    /// A line has one head. If it gets another within a period, Redis has not heard of the first.
-    pub fn of_head(&self) -> u64 {
-        (self.period << 3 | 2).rotate_left(32)
-    }
-
-    pub fn of_attempt(&mut self, id: TicketId, key: &str) -> u64 {
-        let hash = self.attempted.hasher().hash_one(key);
-        if self.attempted.len() < MOST_SHARING_ATTEMPTS && self.attempted.insert(hash) {
-            (self.period << 3 | 4).rotate_left(32)
-        } else {
-            Self::of_other(id)
+    pub fn shared(&mut self, key: &str) -> u64 {
+        let hash = self.sharing.hasher().hash_one(key);
+        if self.sharing.len() == MOST_SHARING || !self.sharing.insert(hash) {
+            self.sharing.clear();
+            self.sharing.insert(hash);
+            self.shared = self.unique();
         }
-    }
-
-    /// The upper half of a slot map's key is odd. A message that names it finds its ticket at once.
-    pub fn of_other(id: TicketId) -> u64 {
-        id.data().as_ffi()
+        self.shared
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use slotmap::SlotMap;
-
     use super::*;
 
     #[test]
-    fn a_name_gets_no_serial_twice_and_none_of_a_watchers() {
-        let (mut tickets, mut seen) = (SlotMap::<TicketId, ()>::with_key(), HashSet::default());
-        for period in [0, 1, 2, 1 << 28, 1 << 29, 1 << 30, 1 << 31, 1 << 32] {
-            let mut serials = Serials { period, ..Serials::default() };
-            let [first, second] = [(); 2].map(|()| serials.of_attempt(tickets.insert(()), "name"));
-            for serial in [serials.of_head(), first, second, Serials::of_other(tickets.insert(()))] {
-                assert!(serial >> 32 > 0 && seen.insert(serial), "{serial:x} in period {period}");
+    fn names_share_serials_but_none_gets_one_twice_or_a_watchers() {
+        let (mut serials, mut seen, mut random) = (Serials::default(), HashSet::default(), fastrand::Rng::with_seed(1));
+        for names in [1, 3, 100_000] {
+            for _ in 0..5000 {
+                let name = random.u32(..names).to_string();
+                let serial = if random.bool() { serials.shared(&name) } else { serials.unique() };
+                assert!(serial >= FIRST && seen.insert((name, serial)));
             }
-            assert_eq!(serials.of_attempt(tickets.insert(()), "another name"), first);
         }
+        serials.shared("twice");
+        assert_eq!(serials.shared("twice"), serials.shared("another name"));
     }
 }

@@ -9,7 +9,7 @@ use redis::{Cmd, FromRedisValue, cmd};
 use crate::engine::PATIENCE;
 use crate::settings::{Settings, Shape};
 use crate::store::ACL_FIX;
-use crate::topology::{Endpoint, Panel, ServerInfo, failover};
+use crate::topology::{Endpoint, ServerInfo, WitnessPool, failover};
 use crate::{Client, Error};
 
 /// The result of one check by [`Client::diagnose`].
@@ -70,11 +70,12 @@ impl Client {
         let (shared, mut report) = (self.shared(), Report::default());
         let mut hosts = Vec::new();
         for slot in shared.shards().await? {
-            for reached in join_all((0..shared.settings.shape.copies()).map(|copy| shared.reach(copy, slot))).await {
+            let claim = self.probe_claim(slot)?;
+            for reached in
+                join_all((0..shared.settings.shape.copies()).map(|copy| shared.endpoint_of(copy, &claim))).await
+            {
                 match reached {
-                    Ok((_, link, _)) => {
-                        hosts.extend(self.check_primary(&link.endpoint, &mut report).await?);
-                    }
+                    Ok(primary) => hosts.extend(self.check_primary(&primary, &mut report).await?),
                     Err(error) if shared.settings.shape.spare() == 0 => return Err(error),
                     Err(error) => {
                         report.add("topology", error.to_string(), Some((Severity::Warning, "bring that server back")));
@@ -186,11 +187,12 @@ impl Client {
             report.add("grace", summary, Some((Severity::Serious, "remove `grace=off` from the address")));
             return Ok(());
         };
-        let sights: Vec<_> = self.epochs().await?.into_iter().flat_map(|(sights, _)| sights).collect();
-        let left = sights.iter().map(|sight| sight.closed_for).max().filter(|left| !left.is_zero());
+        let snapshots: Vec<_> = self.epochs().await?.into_iter().flat_map(|(snapshots, _)| snapshots).collect();
+        let left = snapshots.iter().map(|snapshot| snapshot.closed_for).max().filter(|left| !left.is_zero());
         let mut summary = format!("the grace period is {}", in_millis(ours));
         summary.extend(left.map(|left| format!(", and one is in progress for another {}", in_millis(left))));
-        let theirs = sights.iter().map(|sight| sight.marker_grace).find(|theirs| theirs.abs_diff(ours).as_millis() > 0);
+        let theirs =
+            snapshots.iter().map(|snapshot| snapshot.marker_grace).find(|theirs| theirs.abs_diff(ours).as_millis() > 0);
         summary.extend(theirs.map(|theirs| format!(", but another client uses {}", in_millis(theirs))));
         report.add(
             "grace",
@@ -202,10 +204,11 @@ impl Client {
 
     async fn check_failover(&self, report: &mut Report) {
         let shared = self.shared();
-        let hearing = Panel::new(shared.connector.clone(), shared.settings.grace).hear(PATIENCE / 4, true).await;
+        let round = WitnessPool::new(shared.connector.clone(), shared.settings.grace).ask_all(PATIENCE / 4, true).await;
+        let answers = round.answers();
         let heard: foldhash::HashMap<_, _> =
-            hearing.values().flatten().flatten().map(|heard| (&heard.witness, heard)).collect();
-        let silent = hearing.iter().filter(|(_, answer)| !matches!(answer, Some(Ok(_))));
+            answers.values().flatten().flatten().map(|heard| (&heard.witness, heard)).collect();
+        let silent = answers.iter().filter(|(_, answer)| !matches!(answer, Some(Ok(_))));
         let silent: Vec<String> = silent.map(|(endpoint, _)| endpoint.to_string()).collect();
         let mut summary = format!("{} of {} witnesses answer", heard.len(), heard.len() + silent.len());
         summary.extend((!silent.is_empty()).then(|| format!("; not {}", silent.join(", "))));
@@ -220,7 +223,7 @@ impl Client {
 
         let under_sentinel = shared.settings.shape == Shape::Sentinel;
         let setting = if under_sentinel { "down-after-milliseconds" } else { "cluster-node-timeout" };
-        let timeout = failover::detection_time(&shared.connector, &hearing).await;
+        let timeout = failover::detection_time(&shared.connector, answers).await;
         let outage = timeout.map(failover::usual_outage);
         let survived = (shared.settings.lease * 3 / 4).saturating_sub(Duration::from_millis(500));
         let summary = match timeout.zip(outage) {

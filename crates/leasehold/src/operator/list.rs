@@ -5,9 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::driver::Retry;
-use crate::store::{Claim, Depth, Look, Sight};
-use crate::topology::Load;
+use crate::store::{Claim, Command, Depth, Query, Snapshot};
 use crate::{Client, Error, Mode, Status};
 
 const KEYS_PER_SCAN: usize = 250;
@@ -44,11 +42,9 @@ impl Client {
     async fn scan(&self, copy: usize, slot: u16, pattern: &str) -> Result<Vec<Vec<u8>>, Error> {
         let (mut cursor, mut keys) = (0, Vec::new());
         loop {
-            let scan =
-                |_: &_| redis::cmd("SCAN").arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(KEYS_PER_SCAN).take();
-            let read = |value| redis::from_redis_value(value).map(Some).map_err(|_| Error::odd_reply());
-            let (next, found): (u64, Vec<Vec<u8>>) =
-                self.shared().call((copy, slot), (Load::Bulk, Retry::Freely), scan, read).await?;
+            let scan = redis::cmd("SCAN").arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(KEYS_PER_SCAN).take();
+            let reply = self.shared().call(copy, slot, Command::Read(scan)).await?;
+            let (next, found): (u64, Vec<Vec<u8>>) = redis::from_redis_value(reply).map_err(|_| Error::odd_reply())?;
             keys.extend(found);
             if next == 0 {
                 return Ok(keys);
@@ -59,11 +55,12 @@ impl Client {
 
     async fn read_page(&self, page: &[Claim]) -> Result<Vec<Status>, Error> {
         let (shared, claims) = (self.shared(), page.iter().collect::<Vec<_>>());
-        let (copies, _) = shared.on_copies(|copy| shared.look(copy, Look::Read(Depth::All), &claims)).await?;
+        let (copies, _) = shared.on_copies(|copy| shared.query(copy, Query::Read(Depth::All), &claims)).await?;
         let status = async |index: usize| {
-            let whole = |sights: &Vec<Option<Sight>>| sights[index].clone().filter(|sight| sight.unread == 0);
-            let (status, _) = match copies.iter().map(whole).collect::<Option<Vec<Sight>>>() {
-                Some(sights) => Status::merge(shared.settings.shape, page[index].name(), &sights),
+            let whole =
+                |snapshots: &Vec<Option<Snapshot>>| snapshots[index].clone().filter(|snapshot| snapshot.unread == 0);
+            let (status, _) = match copies.iter().map(whole).collect::<Option<Vec<Snapshot>>>() {
+                Some(snapshots) => Status::merge(shared.settings.shape, page[index].name(), &snapshots),
                 None => self.read(Depth::All, &page[index]).await?, // it did not fit, or its slot has moved
             };
             Ok(status)

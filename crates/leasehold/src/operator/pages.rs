@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::driver::Shared;
-use crate::store::{Claim, Depth, Look, Record, Sight};
+use crate::store::{Claim, Depth, Query, Record, Snapshot};
 use crate::{Error, Mode};
 
 /// The script stops sooner if labels are long.
@@ -27,56 +27,57 @@ pub(super) struct Pages<'a> {
 
 impl Pages<'_> {
     /// Reads all that `depth` covers.
-    pub async fn read(self, depth: Depth) -> Result<Sight, Error> {
-        let mut sight = self.look(Look::Read(depth)).await?;
-        if sight.unread == 0 {
-            return Ok(sight);
+    pub async fn read(self, depth: Depth) -> Result<Snapshot, Error> {
+        let mut snapshot = self.query(Query::Read(depth)).await?;
+        if snapshot.unread == 0 {
+            return Ok(snapshot);
         }
-        let ids = self.other_ids(&sight, depth == Depth::All).await?;
-        let rest = self.for_ids(&ids, |ids| Look::Entries { ids }).await?;
+        let ids = self.other_ids(&snapshot, depth == Depth::All).await?;
+        let rest = self.for_ids(&ids, |ids| Query::Entries { ids }).await?;
         // The clock counts milliseconds, so it cannot tell a writer from the readers who followed at once.
-        if !sight.holders.iter().any(|holder| holder.mode == Mode::Exclusive) {
-            let began_ms = sight.now_ms;
+        if !snapshot.holders.iter().any(|holder| holder.mode == Mode::Exclusive) {
+            let began_ms = snapshot.now_ms;
             let holders = rest.holders.into_iter().filter(|holder| holder.since_ms <= began_ms);
-            sight.holders.extend(holders.map(|holder| as_of(began_ms, holder, rest.now_ms)));
+            snapshot.holders.extend(holders.map(|holder| as_of(began_ms, holder, rest.now_ms)));
         }
-        sight.waiters.extend(rest.waiters);
-        sight.unread = 0;
-        Ok(sight)
+        snapshot.waiters.extend(rest.waiters);
+        snapshot.unread = 0;
+        Ok(snapshot)
     }
 
-    /// Makes the `look` for all of `ids`, some at a time, and joins what it shows.
+    /// Makes the `query` for all of `ids`, some at a time, and joins what it shows.
     pub async fn for_ids(
         self,
         ids: &[String],
-        look: impl for<'a> Fn(&'a [String]) -> Look<'a> + Sync,
-    ) -> Result<Sight, Error> {
-        let pages: Vec<_> = ids.chunks(IDS_PER_CALL).map(|page| self.for_page(page, &look)).collect();
+        query: impl for<'a> Fn(&'a [String]) -> Query<'a> + Sync,
+    ) -> Result<Snapshot, Error> {
+        let pages: Vec<_> = ids.chunks(IDS_PER_CALL).map(|page| self.for_page(page, &query)).collect();
         let joined = async |all, page| Ok(join(all, page));
-        stream::iter(pages).buffered(CALLS_IN_FLIGHT).try_fold(Sight::default(), joined).await
+        stream::iter(pages).buffered(CALLS_IN_FLIGHT).try_fold(Snapshot::default(), joined).await
     }
 
     async fn for_page(
         self,
         mut ids: &[String],
-        look: &impl for<'a> Fn(&'a [String]) -> Look<'a>,
-    ) -> Result<Sight, Error> {
-        let mut all = Sight::default();
+        query: &impl for<'a> Fn(&'a [String]) -> Query<'a>,
+    ) -> Result<Snapshot, Error> {
+        let mut all = Snapshot::default();
         while !ids.is_empty() {
-            let sight = self.look(look(ids)).await?;
-            let read = ids.len().checked_sub(sight.unread).filter(|&read| read > 0).ok_or_else(Error::odd_reply)?;
-            (all, ids) = (join(all, sight), &ids[read..]);
+            let snapshot = self.query(query(ids)).await?;
+            let read = ids.len().checked_sub(snapshot.unread).filter(|&read| read > 0).ok_or_else(Error::odd_reply)?;
+            (all, ids) = (join(all, snapshot), &ids[read..]);
         }
         Ok(all)
     }
 
     /// The ids that `first` does not show, in the order of the queue.
-    async fn other_ids(self, first: &Sight, waiters: bool) -> Result<Vec<String>, Error> {
+    async fn other_ids(self, first: &Snapshot, waiters: bool) -> Result<Vec<String>, Error> {
         let mut seen: HashSet<_> = first.holders.iter().chain(&first.waiters).map(|record| record.id.clone()).collect();
         let (mut ids, mut cursor, mut listed) = (Vec::new(), String::new(), 0_usize);
         let mut first_length = None;
         loop {
-            let page = self.look(Look::Ids { cursor: &cursor, waiters }).await?.id_page.ok_or_else(Error::odd_reply)?;
+            let page =
+                self.query(Query::Ids { cursor: &cursor, waiters }).await?.id_page.ok_or_else(Error::odd_reply)?;
             let length = *first_length.get_or_insert(page.remaining.saturating_add(page.ids.len()));
             (cursor, listed) = (page.cursor, listed + page.ids.len().max(1));
             ids.extend(page.ids.into_iter().filter(|id| seen.insert(id.clone())));
@@ -93,13 +94,13 @@ impl Pages<'_> {
         }
     }
 
-    async fn look(self, look: Look<'_>) -> Result<Sight, Error> {
-        self.shared.look(self.copy, look, &[self.claim]).await?.pop().flatten().ok_or_else(Error::odd_reply)
+    async fn query(self, query: Query<'_>) -> Result<Snapshot, Error> {
+        self.shared.query(self.copy, query, &[self.claim]).await?.pop().flatten().ok_or_else(Error::odd_reply)
     }
 }
 
 /// Adds a later page. The first one's time stays, and any grace period that either shows.
-fn join(mut all: Sight, page: Sight) -> Sight {
+fn join(mut all: Snapshot, page: Snapshot) -> Snapshot {
     if all.now_ms == 0 {
         return page;
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::pages::{IDS_PER_CALL, Pages};
-use crate::store::{Claim, Depth, Look};
+use crate::store::{Claim, Depth, Query};
 use crate::{Client, Error, Holder, Mode, Status};
 
 const POLL: Duration = Duration::from_millis(25);
@@ -60,9 +60,9 @@ impl Client {
     /// Returns which of `ids` still held the name, or `None` in a grace period, when any of them may come back.
     async fn revoke_each(&self, claim: &Claim, ids: &[String], force: bool) -> Result<Option<Vec<String>>, Error> {
         let shared = self.shared();
-        let revoke = |copy| Pages { shared, copy, claim }.for_ids(ids, move |ids| Look::Revoke { ids, force });
-        let (sights, _) = shared.on_copies(revoke).await?;
-        let (status, holding) = Status::merge(shared.settings.shape, claim.name(), &sights);
+        let revoke = |copy| Pages { shared, copy, claim }.for_ids(ids, move |ids| Query::Revoke { ids, force });
+        let (snapshots, _) = shared.on_copies(revoke).await?;
+        let (status, holding) = Status::merge(shared.settings.shape, claim.name(), &snapshots);
         Ok(status.grace_left.is_none().then_some(holding))
     }
 }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::pages::Pages;
 use crate::settings::Shape;
-use crate::store::{Claim, Depth, Look, Record, Sight};
+use crate::store::{Claim, Depth, Query, Record, Snapshot};
 use crate::{Client, Error, Mode, Token};
 
 /// A name as Redis has it. It is for people to read: only a guard tells its holder what it holds.
@@ -112,49 +112,49 @@ impl Client {
     pub async fn glance(&self, name: impl AsRef<str>) -> Result<Glance, Error> {
         let claim = self.claim(name.as_ref(), Mode::Exclusive)?;
         let serial = self.shared().with_engine(|engine, _| engine.serial_in_queue(&claim.key));
-        let (status, sights) = self.look(Look::Read(Depth::Glance { serial }), &claim).await?;
+        let (status, snapshots) = self.query(Query::Read(Depth::Glance { serial }), &claim).await?;
         Ok(Glance {
-            holder_count: count_with_unread(&sights).unwrap_or(status.holders.len()),
-            place: sights.iter().filter_map(|sight| sight.counts?.place).max(),
+            holder_count: count_with_unread(&snapshots).unwrap_or(status.holders.len()),
+            place: snapshots.iter().filter_map(|snapshot| snapshot.counts?.place).max(),
             status,
         })
     }
 
-    /// What one call shows of a name, and the copies' sights that this is made of.
-    pub(crate) async fn look(&self, look: Look<'_>, claim: &Claim) -> Result<(Status, Vec<Sight>), Error> {
-        let (sights, _) = self.shared().sights(look, claim).await?;
-        Ok((Status::merge(self.shared().settings.shape, claim.name(), &sights).0, sights))
+    /// What one call shows of a name, and the copies' snapshots that this is made of.
+    pub(crate) async fn query(&self, query: Query<'_>, claim: &Claim) -> Result<(Status, Vec<Snapshot>), Error> {
+        let (snapshots, _) = self.shared().snapshots(query, claim).await?;
+        Ok((Status::merge(self.shared().settings.shape, claim.name(), &snapshots).0, snapshots))
     }
 
     /// All that `depth` covers, in as many calls as that takes, and the ids of the holders.
     pub(super) async fn read(&self, depth: Depth, claim: &Claim) -> Result<(Status, Vec<String>), Error> {
         let shared = self.shared();
-        let (sights, _) = shared.on_copies(|copy| Pages { shared, copy, claim }.read(depth)).await?;
-        Ok(Status::merge(shared.settings.shape, claim.name(), &sights))
+        let (snapshots, _) = shared.on_copies(|copy| Pages { shared, copy, claim }.read(depth)).await?;
+        Ok(Status::merge(shared.settings.shape, claim.name(), &snapshots))
     }
 }
 
 /// The number of holders, if some were counted and not read.
-pub(super) fn count_with_unread(sights: &[Sight]) -> Option<usize> {
-    sights.iter().filter(|sight| sight.unread > 0).filter_map(|sight| Some(sight.counts?.holders)).max()
+pub(super) fn count_with_unread(snapshots: &[Snapshot]) -> Option<usize> {
+    snapshots.iter().filter(|snapshot| snapshot.unread > 0).filter_map(|snapshot| Some(snapshot.counts?.holders)).max()
 }
 
 /// How long until a majority of the copies grant.
-pub(crate) fn grace_left(shape: Shape, sights: &[Sight]) -> Duration {
-    let mut closed: Vec<Duration> = sights.iter().map(|sight| sight.closed_for).collect();
+pub(crate) fn grace_left(shape: Shape, snapshots: &[Snapshot]) -> Duration {
+    let mut closed: Vec<Duration> = snapshots.iter().map(|snapshot| snapshot.closed_for).collect();
     closed.sort_unstable();
     closed.get(shape.majority() - 1).copied().unwrap_or_default()
 }
 
 impl Status {
-    pub(crate) fn merge(shape: Shape, name: &str, sights: &[Sight]) -> (Self, Vec<String>) {
+    pub(crate) fn merge(shape: Shape, name: &str, snapshots: &[Snapshot]) -> (Self, Vec<String>) {
         // What fewer copies have than could make a majority with the silent ones is a leftover.
-        let needed = sights.len().saturating_sub(shape.spare()).max(1);
+        let needed = snapshots.len().saturating_sub(shape.spare()).max(1);
         let mut copies: HashMap<&str, (usize, Holder)> = HashMap::default();
-        for sight in sights {
-            for record in sight.holders.iter().filter(|record| !record.offered) {
+        for snapshot in snapshots {
+            for record in snapshot.holders.iter().filter(|record| !record.offered) {
                 let (count, holder) =
-                    copies.entry(&record.id).or_insert_with(|| (0, Holder::new(record, sight.now_ms)));
+                    copies.entry(&record.id).or_insert_with(|| (0, Holder::new(record, snapshot.now_ms)));
                 (*count, holder.revoked) = (*count + 1, holder.revoked || record.revoked);
             }
         }
@@ -165,19 +165,20 @@ impl Status {
             .collect();
         held.sort_by_key(|(id, holder)| (holder.token, *id));
         let mut listed: HashSet<&str> = held.iter().map(|(id, _)| *id).collect();
-        let waiters = sights.iter().flat_map(|sight| &sight.waiters).filter(|record| listed.insert(&record.id));
+        let waiters =
+            snapshots.iter().flat_map(|snapshot| &snapshot.waiters).filter(|record| listed.insert(&record.id));
         let waiters = waiters.cloned().map(|Record { mode, host, pid, label, .. }| Waiter { mode, host, pid, label });
         let (ids, holders) = held.iter().map(|(id, holder)| ((*id).to_owned(), holder.clone())).unzip();
-        let foreign = sights.iter().filter_map(|sight| sight.foreign).nth(needed - 1);
+        let foreign = snapshots.iter().filter_map(|snapshot| snapshot.foreign).nth(needed - 1);
         let waiters: Vec<Waiter> = waiters.collect();
-        let counted = sights.iter().filter_map(|sight| sight.counts).map(|counts| counts.waiters);
+        let counted = snapshots.iter().filter_map(|snapshot| snapshot.counts).map(|counts| counts.waiters);
         let status = Self {
             name: name.to_owned(),
             holders,
             waiter_count: counted.fold(waiters.len(), usize::max),
             waiters,
             foreign: foreign.map(|time_left| Foreign { time_left }),
-            grace_left: Some(grace_left(shape, sights)).filter(|left| !left.is_zero()),
+            grace_left: Some(grace_left(shape, snapshots)).filter(|left| !left.is_zero()),
         };
         (status, ids)
     }

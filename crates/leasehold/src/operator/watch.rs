@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::status::count_with_unread;
-use crate::store::{Claim, Depth, Look};
+use crate::store::{Claim, Depth, Query};
 use crate::{Client, Error, Mode, Status, Token};
 
 /// Between looks, and so how long a change that nobody announces may pass unnoticed. This one is for a free name, which
@@ -36,8 +36,8 @@ type Outline = (Vec<(Token, Mode, bool)>, bool, bool);
 pub struct Watch {
     /// `None` while the task has it, and once the stream has ended.
     watcher: Option<Watcher>,
-    /// The stream's wait for its next item. It is a task because a stream may be left unpolled for long, and a call
-    /// that stopped halfway would keep its place on the connection from others. Dropping it ends the task.
+    /// The stream's wait for its next item. It is a task so that pages are read together, however long the stream is
+    /// left unpolled. Dropping it ends the task.
     task: JoinSet<Result<(Status, Watcher), Error>>,
 }
 
@@ -162,8 +162,8 @@ impl Watcher {
     /// Renews the watch in Redis. Returns the status, unless that takes pages and nothing points to a change.
     async fn look(&mut self, claim: &Claim) -> Result<Option<Status>, Error> {
         let (began, held_pause) = (Instant::now(), self.pause_while_held());
-        let look = Look::Watch { depth: self.depth, watcher: self.id, lasting: held_pause + SLACK };
-        let (status, sights) = self.client.look(look, claim).await?;
+        let query = Query::Watch { depth: self.depth, watcher: self.id, lasting: held_pause + SLACK };
+        let (status, snapshots) = self.client.query(query, claim).await?;
 
         // The holders that a look shows are those whose leases end first.
         let expiries = status.holders.iter().map(|holder| holder.time_left).chain(status.grace_left);
@@ -176,7 +176,7 @@ impl Watcher {
         let pause = pause.mul_f64(1.0 - fastrand::f64() / 8.0);
         let look_at = Instant::now() + expiries.fold(pause, Duration::min) + Duration::from_millis(2);
 
-        let count = count_with_unread(&sights);
+        let count = count_with_unread(&snapshots);
         let same_grace = self.last.as_ref().is_some_and(|(.., grace)| *grace == status.grace_left.is_some());
         let status = match count {
             None => Some(status),

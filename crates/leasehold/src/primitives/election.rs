@@ -11,7 +11,7 @@ use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 
 use super::run::run_methods;
 use crate::request::Request;
-use crate::store::{Depth, Look};
+use crate::store::{Depth, Query};
 use crate::{Client, Error, Guard, Mode, Status, Token};
 
 /// The election of one leader.
@@ -88,7 +88,7 @@ impl Election {
     /// The present leader, if there is one.
     pub async fn leader(&self) -> Result<Option<Leader>, Error> {
         let claim = self.request.claim.as_ref().map_err(Error::clone)?;
-        let (status, _) = self.request.client.look(Look::Read(Depth::Sole), claim).await?;
+        let (status, _) = self.request.client.query(Query::Read(Depth::Sole), claim).await?;
         Ok(Leader::of(status))
     }
 

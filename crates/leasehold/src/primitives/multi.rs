@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::run::run_methods;
-use crate::engine::Patience;
+use crate::engine::WaitMode;
 use crate::loss::worst_of;
 use crate::request::Request;
 use crate::time::Time;
@@ -88,14 +88,14 @@ impl MultiLock {
         // The first name goes alone, so that of rivals for the same names only one goes on.
         let mut stride = 1;
         while guards.len() < requests.len() {
-            let began = Time::now();
+            let began = requests[0].now();
             let attempts = attempt_next(requests, &mut guards, stride, Time::NEVER).await;
             stride = requests.len();
             if !attempts.blocked? {
                 continue;
             }
             // Names are only waited for in order, so of rivals that hold some of each other's, one gets all.
-            let wait = (Time::now().since(began) * 4).max(SHORTEST_STAND_OFF);
+            let wait = (requests[0].now().since(began) * 4).max(SHORTEST_STAND_OFF);
             let awaited = if attempts.won_any { requests[guards.len()].within(wait).await } else { Ok(None) };
             match awaited {
                 Ok(Some(guard)) => guards.push(guard),
@@ -111,7 +111,7 @@ impl MultiLock {
             return self.try_lock().await;
         }
         let requests = self.requests.as_ref().map_err(Error::clone)?;
-        let deadline = Time::now() + wait;
+        let deadline = requests[0].now() + wait;
         let mut guards: Vec<Guard> = Vec::new();
         // Free names are taken together, in one round trip. After a busy one that starts small, to bound the waste.
         // Behind waiters it would only take the later names from under them.
@@ -120,11 +120,11 @@ impl MultiLock {
             if stride.min(requests.len() - guards.len()) > 1 {
                 stride = match attempt_next(requests, &mut guards, stride, deadline).await.blocked {
                     Ok(false) => stride * 2,
-                    Err(error) if error.is_lasting() || Time::now() >= deadline => return Err(error),
-                    Ok(true) if Time::now() >= deadline => return give_back(guards, deadline).await,
+                    Err(error) if error.is_lasting() || requests[0].now() >= deadline => return Err(error),
+                    Ok(true) if requests[0].now() >= deadline => return give_back(guards, deadline).await,
                     _ => 1,
                 };
-            } else if let Some(guard) = next.acquire(Patience::Wait(deadline)).await? {
+            } else if let Some(guard) = next.acquire(WaitMode::Wait(deadline)).await? {
                 guards.push(guard);
                 stride *= 2;
             } else {
@@ -152,7 +152,7 @@ struct Attempts {
 async fn attempt_next(requests: &[Request], guards: &mut Vec<Guard>, count: usize, deadline: Time) -> Attempts {
     let group = requests[guards.len()..].iter().take(count);
     let mut attempts = Attempts { blocked: Ok(false), won_any: false };
-    for attempt in join_all(group.map(|request| request.acquire(Patience::Attempt(deadline)))).await {
+    for attempt in join_all(group.map(|request| request.acquire(WaitMode::Attempt(deadline)))).await {
         attempts.won_any |= matches!(attempt, Ok(Some(_)));
         match attempt {
             _ if attempts.blocked != Ok(false) => {}

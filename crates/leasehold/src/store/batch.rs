@@ -1,14 +1,17 @@
 //! Operations, and how a batch of them becomes one script call. `lua/batch.lua` reads this format.
 
 use std::num::NonZeroU64;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use redis::Cmd;
+use redis::{Cmd, Script};
 
-use super::{Claim, Site, Store, millis};
+use super::{BATCH_SCRIPT, Claim, PrimaryInfo, Store, millis};
 use crate::Mode;
+use crate::engine::TicketId;
 use crate::settings::Shape;
+
+static BATCH_SHA: LazyLock<String> = LazyLock::new(|| Script::new(BATCH_SCRIPT).get_hash().to_owned());
 
 /// `span` is the number of tokens that a hold reserves for its passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,20 +23,17 @@ pub(crate) enum Verb {
     /// Extends a hold last confirmed in `epoch` (zero: never), reclaiming it in any other.
     Renew { token: u64, span: u32, epoch: u64 },
     /// Ends a hold or a wait. A hold stays in Redis for `linger` more.
-    /// On a quorum, `next_token` is for the next holder.
-    Release { linger: Duration, next_token: Option<NonZeroU64> },
+    /// On a quorum, `agreed_token` is for the next holder.
+    Release { linger: Duration, agreed_token: Option<NonZeroU64> },
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Op {
-    /// The engine's own key for the ticket.
-    pub ticket: u64,
+    pub ticket: TicketId,
     /// What tells it apart, in Redis, from this client's other tickets for the same name.
     pub serial: u64,
     pub claim: Arc<Claim>,
     pub verb: Verb,
-    /// It is one of a release and an acquire of the same name, for which the key is sent and looked up once.
-    pub relock: bool,
 }
 
 /// The operations for one node, in the order of their [`Op::rank`].
@@ -42,29 +42,14 @@ pub(crate) struct Batch {
     pub node: usize,
     /// Rises with every batch of a client.
     pub request: u64,
-    pub site: Site,
+    pub primary: PrimaryInfo,
     /// One operation that failed in company. In Cluster its key is declared, so Redis redirects it.
     pub alone: bool,
     /// Follows an `ASK`, and must be sent after `ASKING`.
-    pub visiting: bool,
+    pub asking: bool,
     /// Repeats an operation whose earlier request may still arrive.
     pub repeats: bool,
     pub ops: Vec<Op>,
-}
-
-impl Batch {
-    pub fn renews(&self) -> bool {
-        matches!(self.ops.first(), Some(Op { verb: Verb::Renew { .. }, .. }))
-    }
-
-    pub fn acquires(&self) -> bool {
-        matches!(self.ops.last(), Some(Op { verb: Verb::Acquire { .. }, .. }))
-    }
-
-    /// The operations that bring a key of their own.
-    pub(super) fn keyed(&self) -> impl Iterator<Item = &Op> {
-        self.ops.iter().filter(|op| !op.borrows_key())
-    }
 }
 
 /// What the operations of one run have in common.
@@ -81,24 +66,18 @@ struct Terms<'a> {
 impl Op {
     /// Its place in a batch.
     pub fn rank(&self) -> u8 {
-        match (self.verb, self.relock) {
-            (Verb::Renew { .. }, _) => 0,
-            (Verb::Commit { .. }, _) => 1,
-            (Verb::Release { .. }, false) => 2,
-            (Verb::Release { .. }, true) => 3,
-            (Verb::Acquire { .. }, true) => 4,
-            (Verb::Acquire { .. }, false) => 5,
+        match self.verb {
+            Verb::Renew { .. } => 0,
+            Verb::Commit { .. } => 1,
+            Verb::Release { .. } => 2,
+            Verb::Acquire { .. } => 3,
         }
-    }
-
-    pub fn borrows_key(&self) -> bool {
-        self.relock && matches!(self.verb, Verb::Acquire { .. })
     }
 
     fn token(&self) -> Option<u64> {
         match self.verb {
             Verb::Commit { token, .. } | Verb::Renew { token, .. } => Some(token),
-            Verb::Release { next_token, .. } => next_token.map(NonZeroU64::get),
+            Verb::Release { agreed_token, .. } => agreed_token.map(NonZeroU64::get),
             Verb::Acquire { .. } => None,
         }
     }
@@ -120,30 +99,30 @@ impl Op {
 
 impl Store {
     /// The `EVALSHA` that runs `batch`.
-    pub fn encode(&self, script_sha: &str, batch: &Batch) -> Cmd {
+    pub fn encode(&self, batch: &Batch) -> Cmd {
         let cluster = self.shape == Shape::Cluster;
-        let key_count = batch.keyed().count();
+        let key_count = batch.ops.len();
         let runs = || batch.ops.chunk_by(|a, b| a.terms() == b.terms());
         let write_keys = |command: &mut Cmd| {
-            for op in batch.keyed() {
+            for op in &batch.ops {
                 command.arg(op.claim.key.as_bytes());
             }
         };
-        let key_bytes: usize = batch.keyed().map(|op| op.claim.key.len() + 12).sum();
+        let key_bytes: usize = batch.ops.iter().map(|op| op.claim.key.len() + 12).sum();
         let mut command = Cmd::with_capacity(3 * key_count + 32, key_bytes + 512);
-        command.arg("EVALSHA").arg(script_sha);
+        command.arg("EVALSHA").arg(&*BATCH_SHA);
         if cluster && !batch.alone {
             command.arg(0);
         } else {
             write_keys(command.arg(key_count));
         }
         // Cluster has a marker for each slot, too many to remember every client in.
-        self.write_header(&mut command, &batch.site, batch.request, !cluster || batch.repeats, batch.visiting);
-        command.arg(key_count).arg(batch.ops.len() - key_count).arg(runs().count());
+        self.write_header(&mut command, &batch.primary, batch.request, !cluster || batch.repeats, batch.asking);
+        command.arg(key_count).arg(runs().count());
         if cluster {
             write_keys(&mut command);
         }
-        for op in batch.keyed().take(if cluster { key_count } else { 1 }) {
+        for op in batch.ops.iter().take(if cluster { key_count } else { 1 }) {
             command.arg(self.tag(op.claim.slot)).arg(op.claim.slot);
         }
         for run in runs() {

@@ -1,9 +1,9 @@
 //! Calls of the fencing script, and its replies. `lua/fence.lua` reads and writes this format.
 
-use redis::{Cmd, Pipeline, ServerError, Value};
+use redis::{Pipeline, ServerError, Value};
 
 use super::reply::{number, text};
-use super::{FENCE_SCRIPT, RESERVED_PREFIX, Store};
+use super::{Command, FENCE_SCRIPT, RESERVED_PREFIX, Store};
 use crate::{Error, Token};
 
 /// Lua's limit on the arguments of one call.
@@ -28,7 +28,7 @@ pub(crate) fn is_rounded(reply: &Value) -> bool {
 }
 
 impl Store {
-    pub fn encode_fence(&self, resource: &str, slot: u16, token: Token, writes: &Pipeline) -> Result<Cmd, Error> {
+    pub fn encode_fence(&self, resource: &str, slot: u16, token: Token, writes: &Pipeline) -> Result<Command, Error> {
         let mark = format!("{RESERVED_PREFIX}{}}}:fence:{resource}", self.tag(slot));
         let mut command = redis::cmd("EVAL");
         command.arg(FENCE_SCRIPT).arg(1).arg(resource).arg(mark).arg(token.get()).arg(writes.is_transaction());
@@ -43,7 +43,7 @@ impl Store {
             }
             command.arg(words.len()).arg(words);
         }
-        Ok(command)
+        Ok(Command::Write(command))
     }
 }
 

@@ -6,15 +6,15 @@ use std::time::Duration;
 use redis::{Cmd, Script, Value};
 
 use super::reply::{duration, number, text};
-use super::{Claim, INSPECT_SCRIPT, Record, Site, Store, millis};
+use super::{Claim, Command, INSPECT_SCRIPT, Record, Store, millis};
 
 pub(crate) static INSPECT_SHA: LazyLock<String> = LazyLock::new(|| Script::new(INSPECT_SCRIPT).get_hash().to_owned());
 
 const ID_LENGTH: usize = 36;
 
-/// One call. None costs Redis more for a longer queue: what does not fit is left [unread](Sight::unread).
+/// One call. None costs Redis more for a longer queue: what does not fit is left [unread](Snapshot::unread).
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Look<'a> {
+pub(crate) enum Query<'a> {
     /// Reads the epoch alone, and no lock's key.
     Probe,
     Read(Depth),
@@ -56,7 +56,7 @@ pub(crate) enum Depth {
 
 /// One name on one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Sight {
+pub(crate) struct Snapshot {
     pub now_ms: u64,
     pub closed_for: Duration,
     pub marker_grace: Duration,
@@ -88,50 +88,53 @@ pub(crate) struct IdPage {
     pub remaining: usize,
 }
 
-/// A sight for each name asked about, or `None` where it must be asked about again.
-pub(crate) struct Inspection(pub Vec<Option<Sight>>);
+/// A snapshot for each name asked about, or `None` where it must be asked about again.
+pub(crate) struct Inspection(pub Vec<Option<Snapshot>>);
 
 impl Store {
-    pub fn encode_look(&self, site: &Site, look: Look<'_>, claims: &[&Claim]) -> Cmd {
-        let (verb, argument) = match look {
-            Look::Probe => ("probe", Vec::new()),
-            Look::Read(depth) | Look::Watch { depth, .. } => match depth {
+    pub fn encode_query(&self, query: Query<'_>, claims: &[&Claim]) -> Command {
+        let (verb, argument) = match query {
+            Query::Probe => ("probe", Vec::new()),
+            Query::Read(depth) | Query::Watch { depth, .. } => match depth {
                 Depth::Sole => ("sole", Vec::new()),
                 Depth::Glance { serial } => ("glance", serial.map_or(Vec::new(), |serial| self.id(serial).into())),
                 Depth::Holders => ("holders", Vec::new()),
                 Depth::All => ("read", Vec::new()),
             },
-            Look::Ids { cursor, waiters } => (if waiters { "ids" } else { "holder_ids" }, cursor.into()),
-            Look::Entries { ids } => ("entries", ids.concat().into()),
-            Look::Revoke { ids, force } => (if force { "force" } else { "revoke" }, ids.concat().into()),
+            Query::Ids { cursor, waiters } => (if waiters { "ids" } else { "holder_ids" }, cursor.into()),
+            Query::Entries { ids } => ("entries", ids.concat().into()),
+            Query::Revoke { ids, force } => (if force { "force" } else { "revoke" }, ids.concat().into()),
         };
-        let watcher = match look {
-            Look::Watch { watcher, lasting, .. } => {
+        let watcher = match query {
+            Query::Watch { watcher, lasting, .. } => {
                 [&self.id(watcher), format!(" {}", millis(lasting)).as_bytes()].concat()
             }
             _ => Vec::new(),
         };
-        let mut command = redis::cmd("EVALSHA");
-        command.arg(&*INSPECT_SHA).arg(0);
-        self.write_header(&mut command, site, 0, false, false);
+        let mut command = Cmd::new();
         command.arg(verb).arg(argument).arg(watcher);
         for claim in claims {
             command.arg(claim.key.as_bytes()).arg(self.tag(claim.slot)).arg(claim.slot);
         }
-        command
+        Command::Inspect(command)
     }
 }
 
 impl Inspection {
+    /// Whether the reply is about one name, which must be asked about again.
+    pub(super) fn is_refusal(value: &Value) -> bool {
+        matches!(value.as_sequence(), Some([_, name]) if text(name).is_some())
+    }
+
     pub fn decode(value: &Value) -> Option<Self> {
         let (now_ms, names) = value.as_sequence()?.split_first()?;
         let now_ms = number(now_ms)?;
-        let sight = |name| if text(name).is_some() { Some(None) } else { Sight::decode(now_ms, name).map(Some) };
-        names.iter().map(sight).collect::<Option<_>>().map(Self)
+        let snapshot = |name| if text(name).is_some() { Some(None) } else { Snapshot::decode(now_ms, name).map(Some) };
+        names.iter().map(snapshot).collect::<Option<_>>().map(Self)
     }
 }
 
-impl Sight {
+impl Snapshot {
     fn decode(now_ms: u64, value: &Value) -> Option<Self> {
         let [closed, grace, strikes, foreign, time_left, holders, waiters, unread, extra] = value.as_sequence()? else {
             return None;

@@ -1,6 +1,7 @@
 //! What is kept in Redis, and the two scripts that read and change it. Nothing here does I/O.
 
 mod batch;
+mod command;
 mod fence;
 mod inspect;
 mod keys;
@@ -11,10 +12,11 @@ mod reply;
 use std::time::Duration;
 
 pub(crate) use batch::{Batch, Op, Verb};
+pub(crate) use command::Command;
 pub(crate) use fence::{FenceReply, is_rounded};
 #[cfg(test)]
 pub(crate) use inspect::INSPECT_SHA;
-pub(crate) use inspect::{Depth, Inspection, Look, Sight};
+pub(crate) use inspect::{Depth, Inspection, Query, Snapshot};
 #[cfg(test)]
 pub(crate) use keys::slot_of;
 pub(crate) use keys::{Claim, RESERVED_PREFIX, SLOTS, slot_in, tag_of};
@@ -39,7 +41,7 @@ const FENCE_SCRIPT: &str = include_str!("lua/fence.lua");
 
 /// What the witnesses last said of the node that a call goes to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Site {
+pub(crate) struct PrimaryInfo {
     /// The configuration epoch that they named it with.
     pub term: Option<u64>,
     pub fresh: bool,
@@ -78,22 +80,22 @@ impl Store {
     }
 
     /// Appends the arguments that `lua/call.lua` names.
-    fn write_header(&self, command: &mut Cmd, site: &Site, request: u64, remember: bool, visiting: bool) {
+    fn write_header(&self, command: &mut Cmd, primary: &PrimaryInfo, request: u64, remember: bool, asking: bool) {
         // Slots beyond these serve a grace period each, which keeps a fragmented node's requests small.
         const MOST_RANGES: usize = 256;
         let flags = [
-            ('f', site.fresh),
+            ('f', primary.fresh),
             ('q', matches!(self.shape, Shape::Quorum(_))),
             ('e', self.watch_evictions),
             ('r', remember),
-            ('v', visiting),
+            ('v', asking),
         ];
         let flags: String = flags.iter().filter(|(_, set)| *set).map(|(letter, _)| letter).collect();
         let home_tag = match self.shape {
-            Shape::Cluster => tag_of(site.slots.first().map_or(0, |range| range.0)).to_string(),
+            Shape::Cluster => tag_of(primary.slots.first().map_or(0, |range| range.0)).to_string(),
             _ => String::new(),
         };
-        let ranges = site.slots.iter().take(MOST_RANGES);
+        let ranges = primary.slots.iter().take(MOST_RANGES);
         let slots: Vec<String> = ranges.map(|(first, last)| format!("{first}-{last}")).collect();
         command
             .arg(&self.prefix)
@@ -101,7 +103,7 @@ impl Store {
             .arg(request)
             .arg(millis(self.grace))
             .arg(flags)
-            .arg(site.term.map(|term| term.to_string()).unwrap_or_default())
+            .arg(primary.term.map(|term| term.to_string()).unwrap_or_default())
             .arg(home_tag)
             .arg(slots.join(","))
             .arg(&self.process);

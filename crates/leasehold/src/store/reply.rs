@@ -65,14 +65,13 @@ impl Reply {
         };
         let (closed_for, token, reserved): (_, u64, u32) = (duration(closed)?, number(token)?, number(reserved)?);
         let (places, exceptions) = rest.split_at(rest.partition_point(|part| !matches!(part, Value::Array(_))));
-        let relocks = batch.ops.iter().filter(|op| op.borrows_key()).count();
         let mut answers = Vec::with_capacity(batch.ops.len());
         for (index, op) in batch.ops.iter().enumerate() {
-            let (key, usual) = match op.verb {
-                Verb::Acquire { span, .. } => (index - relocks, Outcome::Granted { token, span: span.min(reserved) }),
-                _ => (index, Outcome::Done),
+            let usual = match op.verb {
+                Verb::Acquire { span, .. } => Outcome::Granted { token, span: span.min(reserved) },
+                _ => Outcome::Done,
             };
-            let place = if let [only] = places { only } else { places.get(key)? };
+            let place = if let [only] = places { only } else { places.get(index)? };
             answers.push(match text(place) {
                 None => Answer { outcome: usual, epoch: number(place)? },
                 Some("late" | "deferred") => Answer { outcome: Outcome::Deferred, epoch: 0 },

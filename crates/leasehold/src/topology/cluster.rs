@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use redis::{Pipeline, Value, from_redis_value_ref};
 
 use super::tally::Candidate;
-use super::{Endpoint, Testimony};
+use super::{Endpoint, Report};
 use crate::Error;
-use crate::engine::Reign;
+use crate::engine::SlotRange;
 use crate::store::SLOTS;
 
 pub(super) fn questions() -> Pipeline {
@@ -17,13 +17,13 @@ pub(super) fn questions() -> Pipeline {
 }
 
 /// With `tls`, a node's host name is used where it has one, since that is what its certificate names.
-pub(super) fn testimony(asked: &Endpoint, tls: bool, answers: &[Value]) -> Result<Testimony, Error> {
+pub(super) fn report(asked: &Endpoint, tls: bool, answers: &[Value]) -> Result<Report, Error> {
     let nodes: Option<String> = answers.first().and_then(|nodes| from_redis_value_ref(nodes).ok());
     nodes.and_then(|nodes| decode(asked, tls, &nodes)).ok_or_else(Error::odd_reply)
 }
 
-fn decode(asked: &Endpoint, tls: bool, nodes: &str) -> Option<Testimony> {
-    let (mut witness, mut members, mut reigns) = (None, BTreeMap::new(), Vec::new());
+fn decode(asked: &Endpoint, tls: bool, nodes: &str) -> Option<Report> {
+    let (mut witness, mut members, mut ranges) = (None, BTreeMap::new(), Vec::new());
     for line in nodes.lines() {
         let fields: Vec<&str> = line.split(' ').collect();
         let [id, address, flags, _primary, _ping, _pong, term, _link, ref slots @ ..] = fields[..] else { return None };
@@ -44,15 +44,20 @@ fn decode(asked: &Endpoint, tls: bool, nodes: &str) -> Option<Testimony> {
         for range in slots.iter().filter(|range| !range.starts_with('[')) {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             let node = Candidate { id: id.to_owned(), endpoint: endpoint.clone() };
-            reigns.push(Reign { first: first.parse().ok()?, last: last.parse().ok()?, node, term: term.parse().ok()? });
+            ranges.push(SlotRange {
+                first: first.parse().ok()?,
+                last: last.parse().ok()?,
+                node,
+                term: term.parse().ok()?,
+            });
         }
         if has("myself") {
             (witness, endpoint) = (Some(id.to_owned()), asked.clone());
         }
         members.insert(id.to_owned(), endpoint);
     }
-    reigns.sort_by_key(|reign| reign.first);
-    let sound = reigns.iter().all(|reign| reign.first <= reign.last && reign.last < SLOTS)
-        && reigns.is_sorted_by(|a, b| a.last < b.first);
-    sound.then_some(Testimony { witness: witness?, members, reigns, down_after: None })
+    ranges.sort_by_key(|range| range.first);
+    let sound = ranges.iter().all(|range| range.first <= range.last && range.last < SLOTS)
+        && ranges.is_sorted_by(|a, b| a.last < b.first);
+    sound.then_some(Report { witness: witness?, members, ranges, down_after: None })
 }

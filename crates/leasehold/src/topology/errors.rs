@@ -11,8 +11,8 @@ use crate::store::ACL_FIX;
 
 /// Why a request on an open connection failed.
 pub(crate) enum Refusal {
-    /// A new connection will do: this one broke, or the server has forgotten the script.
     Broken(Error),
+    NoScript,
     /// The node cannot serve just now.
     Node(Error),
     /// It is about this request.
@@ -26,9 +26,8 @@ impl Refusal {
     pub fn into_error(self) -> Error {
         match self {
             Self::Broken(error) | Self::Node(error) | Self::Request(error) => error,
-            Self::Misplaced | Self::Ask(_) => {
-                Error::unreachable("the key's slot is migrating or failing over; try again when that has finished")
-            }
+            Self::NoScript => Error::no_answer(false),
+            Self::Misplaced | Self::Ask(_) => Error::misplaced(),
         }
     }
 }
@@ -43,7 +42,7 @@ pub(super) fn checked(endpoint: &Endpoint, reply: RedisResult<Value>) -> Result<
 
 pub(crate) fn refusal(endpoint: &Endpoint, error: &RedisError) -> Refusal {
     let detail = error.detail().unwrap_or_default();
-    let Some(code) = error.code().filter(|&code| code != "NOSCRIPT") else {
+    let Some(code) = error.code() else {
         return Refusal::Broken(
             Error::unreachable(format!("the connection to {endpoint} broke: {error}")).caused_by(error.clone()),
         );
@@ -54,6 +53,7 @@ pub(crate) fn refusal(endpoint: &Endpoint, error: &RedisError) -> Refusal {
         "OOM" => Refusal::Request(Error::unreachable(format!(
             "{endpoint} is out of memory; free some, or raise `maxmemory`"
         ))),
+        "NOSCRIPT" => Refusal::NoScript,
         "MOVED" | "TRYAGAIN" => Refusal::Misplaced,
         "ASK" => {
             let target = error.redirect_node().and_then(|(target, _)| Endpoint::announced(target, endpoint));

@@ -1,19 +1,21 @@
 //! How long a deployment takes to replace a primary.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::Connector;
-use super::panel::Hearing;
+use super::round::Answers;
+use super::{Connector, WitnessPool};
 use crate::engine::PATIENCE;
 use crate::settings::Shape;
+use crate::time::Time;
 
 /// Cluster's default, for users and services that allow no `CONFIG GET`.
 const USUAL_NODE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// How long a primary may be silent before it is replaced, if that can be read.
-pub(crate) async fn detection_time(connector: &Connector, hearing: &Hearing) -> Option<Duration> {
-    let mut answers = hearing.iter().filter_map(|(endpoint, answer)| Some((endpoint, answer.as_ref()?.as_ref().ok()?)));
+pub(crate) async fn detection_time(connector: &Connector, answers: &Answers) -> Option<Duration> {
+    let mut answers = answers.iter().filter_map(|(endpoint, answer)| Some((endpoint, answer.as_ref()?.as_ref().ok()?)));
     if connector.address.shape == Shape::Sentinel {
         return answers.filter_map(|(_, answer)| answer.down_after).max();
     }
@@ -28,7 +30,13 @@ pub(crate) fn usual_outage(detection: Duration) -> Duration {
     detection.saturating_add(detection / 2).saturating_add(Duration::from_secs(2))
 }
 
-/// Leaves time for an election that fails and is held again.
-pub(crate) fn longest_outage(detection: Option<Duration>) -> Duration {
-    usual_outage(detection.unwrap_or(USUAL_NODE_TIMEOUT)).saturating_mul(2).saturating_add(Duration::from_secs(5))
+/// How long a failover can take, with time for an election that is held twice. `None` unless a majority of the
+/// witnesses answers, and so shows that the address is right.
+pub(crate) async fn longest_outage(connector: &Arc<Connector>, grace: Option<Duration>) -> Option<Duration> {
+    let round = WitnessPool::new(Arc::clone(connector), grace).ask_all(PATIENCE / 4, false).await;
+    if !round.found_deployment(Time::now()) {
+        return None;
+    }
+    let detection = detection_time(connector, round.answers()).await.unwrap_or(USUAL_NODE_TIMEOUT);
+    Some(usual_outage(detection).saturating_mul(2).saturating_add(Duration::from_secs(5)))
 }

@@ -1,43 +1,28 @@
-//! The one connection to a node that keeps locks. It is used only once the node has proved fit, the script is
-//! loaded and the client's channel is subscribed, so no hand-off can be missed and no request is reordered.
+//! A connection to a node that keeps locks. It is used only once the node has proved fit, the scripts are loaded and
+//! the client's channel is subscribed, so no hand-off can be missed and no request is reordered.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, join4};
+use futures_util::future::{BoxFuture, OptionFuture, join3};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, PushInfo, PushKind, RedisError, Value};
 
-use super::bulk::Bulk;
 use super::connector::{pumping, within};
 use super::errors::{checked, too_old};
-use super::lane::{Failure, Lane, Place};
 use super::{Connector, Endpoint, Refusal, Role, refusal};
 use crate::Error;
 use crate::settings::Shape;
-use crate::store::{BATCH_SCRIPT, Push, Store};
-
-/// What a call from outside the engine may carry, which decides its connection.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Load {
-    /// One bounded reply. It shares the locks' connection.
-    Light,
-    /// Any amount, or one of many pages. It goes on a connection of its own.
-    Bulk,
-}
+use crate::store::{BATCH_SCRIPT, INSPECT_SCRIPT, Push, Store};
 
 /// Moves a connection's bytes.
 pub(crate) type Pump = BoxFuture<'static, ()>;
 
-#[derive(Clone)]
 pub(crate) struct Link {
     connection: MultiplexedConnection,
     pub endpoint: Arc<Endpoint>,
-    pub script_sha: Arc<str>,
     /// Tells whether two addresses are one server.
     pub run_id: Arc<str>,
-    lane: Arc<Lane>,
-    bulk: Arc<Bulk>,
 }
 
 /// The reply to `INFO`.
@@ -65,34 +50,38 @@ impl ServerInfo {
 }
 
 impl Link {
-    /// `on_push` runs on the pump, for each message on the client's channel.
+    /// `on_push` runs on the pump, for each message on the client's channel. Without it, the link takes no locks.
     pub async fn open(
         connector: &Connector,
         endpoint: &Endpoint,
         store: &Store,
         timeout: Duration,
-        on_push: impl Fn(Push) + Send + Sync + 'static,
+        on_push: Option<impl Fn(Push) + Send + Sync + 'static>,
     ) -> Result<(Self, Pump), Error> {
+        let takes_locks = on_push.is_some();
         let config = AsyncConnectionConfig::new().set_push_sender(move |info: PushInfo| {
-            if let (PushKind::Message, [_, Value::BulkString(message)]) = (info.kind, &info.data[..]) {
-                Push::decode(message).into_iter().for_each(&on_push);
+            if let (PushKind::Message, [_, Value::BulkString(message)], Some(on_push)) =
+                (info.kind, &info.data[..], &on_push)
+            {
+                Push::decode(message).into_iter().for_each(on_push);
             }
             Ok::<(), ()>(())
         });
+        let mut setup = redis::pipe();
+        setup.cmd("SCRIPT").arg("LOAD").arg(INSPECT_SCRIPT);
+        if takes_locks {
+            setup.cmd("SCRIPT").arg("LOAD").arg(BATCH_SCRIPT).add_command(store.encode_permission_check());
+        }
         within(timeout, endpoint, async {
             let (connection, mut pump) = connector.open(endpoint, Role::Data, config).await?;
-            let [mut first, mut second, mut third, mut fourth] = [(); 4].map(|()| connection.clone());
-            let (mut info, mut load) = (redis::cmd("INFO"), redis::cmd("SCRIPT"));
-            info.arg("server").arg("replication");
-            load.arg("LOAD").arg(BATCH_SCRIPT);
-            let check = store.encode_permission_check();
-            let requests = join4(
+            let [mut first, mut second, mut third] = [(); 3].map(|()| connection.clone());
+            let info = redis::cmd("INFO").arg("server").arg("replication").take();
+            let requests = join3(
                 info.query_async(&mut first),
-                load.query_async(&mut second),
-                third.subscribe(store.channel()),
-                check.exec_async(&mut fourth),
+                second.send_packed_commands(&setup, 0, setup.len()),
+                OptionFuture::from(takes_locks.then(|| third.subscribe(store.channel()))),
             );
-            let (info, sha, subscribed, permitted) = pumping(&mut pump, endpoint, requests).await?;
+            let (info, set_up, subscribed) = pumping(&mut pump, endpoint, requests).await?;
             let refused = |error: RedisError| refusal(endpoint, &error).into_error();
             let info = match info {
                 // Only since 7.0 does INFO take several sections.
@@ -102,42 +91,29 @@ impl Link {
                 info => ServerInfo(info.map_err(refused)?),
             };
             info.check_fit(endpoint, connector.address.shape)?;
-            let script_sha: String = sha.map_err(refused)?;
-            subscribed.and(permitted).map_err(refused)?;
+            subscribed
+                .transpose()
+                .and(set_up)
+                .and_then(|replies| Value::Array(replies).extract_error())
+                .map_err(refused)?;
             let run_id = info.get("run_id").unwrap_or_default().into();
-            let endpoint = Arc::new(endpoint.clone());
-            let (lane, bulk) = (Lane::new(connection.clone(), Arc::clone(&endpoint)), Bulk::new(Arc::clone(&endpoint)));
-            Ok((Self { connection, endpoint, script_sha: script_sha.into(), run_id, lane, bulk: bulk.into() }, pump))
+            Ok((Self { connection, endpoint: Arc::new(endpoint.clone()), run_id }, pump))
         })
         .await
     }
 
-    /// Waits for the turn of a call that the engine does not count. `timeout` is for opening a connection.
-    pub async fn place(&self, load: Load, connector: &Arc<Connector>, timeout: Duration) -> Result<Place, Failure> {
-        let lane = match load {
-            Load::Light => Arc::clone(&self.lane),
-            Load::Bulk => {
-                self.bulk.lane(connector, timeout).await.map_err(|error| Failure::Refused(Refusal::Request(error)))?
-            }
-        };
-        lane.place().await
-    }
-
-    /// Whether both are one connection.
-    pub fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.lane, &other.lane)
-    }
-
     /// `asking` lets the command into a slot that this node is importing.
-    pub async fn send(&mut self, command: Cmd, asking: bool) -> Result<Value, Refusal> {
-        let reply = if asking {
-            let mut both = redis::pipe();
-            both.cmd("ASKING").add_command(command);
-            let replies = self.connection.send_packed_commands(&both, 0, 2).await;
-            replies.map(|mut replies| replies.pop().unwrap_or_default())
-        } else {
-            self.connection.send_packed_command(&command).await
-        };
-        checked(&self.endpoint, reply)
+    pub fn send(&self, command: Cmd, asking: bool) -> impl Future<Output = Result<Value, Refusal>> + use<> {
+        let (mut connection, endpoint) = (self.connection.clone(), Arc::clone(&self.endpoint));
+        async move {
+            let reply = if asking {
+                let mut both = redis::pipe();
+                both.cmd("ASKING").add_command(command);
+                connection.send_packed_commands(&both, 0, 2).await.map(|mut replies| replies.pop().unwrap_or_default())
+            } else {
+                connection.send_packed_command(&command).await
+            };
+            checked(&endpoint, reply)
+        }
     }
 }

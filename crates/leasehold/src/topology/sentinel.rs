@@ -6,9 +6,9 @@ use std::time::Duration;
 use redis::{Pipeline, Value, from_redis_value_ref};
 
 use super::tally::Candidate;
-use super::{Endpoint, Testimony};
+use super::{Endpoint, Report};
 use crate::Error;
-use crate::engine::Reign;
+use crate::engine::SlotRange;
 
 /// The least ACL rule for a sentinel's user.
 pub(super) const ACL_RULE: &str =
@@ -24,7 +24,7 @@ pub(super) fn questions(service: &str) -> Pipeline {
     questions
 }
 
-pub(super) fn testimony(asked: &Endpoint, service: &str, answers: &[Value]) -> Result<Testimony, Error> {
+pub(super) fn report(asked: &Endpoint, service: &str, answers: &[Value]) -> Result<Report, Error> {
     match answers {
         [Value::Nil, ..] => Err(Error::unfit(format!(
             "the sentinel at {asked} monitors no service {service:?}; use a name that `SENTINEL masters` lists"
@@ -34,7 +34,7 @@ pub(super) fn testimony(asked: &Endpoint, service: &str, answers: &[Value]) -> R
     }
 }
 
-fn decode(asked: &Endpoint, primary: &Value, settings: &Value, peers: &Value, id: &Value) -> Option<Testimony> {
+fn decode(asked: &Endpoint, primary: &Value, settings: &Value, peers: &Value, id: &Value) -> Option<Report> {
     let (host, port): (String, u16) = from_redis_value_ref(primary).ok()?;
     let settings: HashMap<String, String> = from_redis_value_ref(settings).ok()?;
     let witness: String = from_redis_value_ref(id).ok()?;
@@ -47,10 +47,10 @@ fn decode(asked: &Endpoint, primary: &Value, settings: &Value, peers: &Value, id
     members.insert(witness.clone(), asked.clone());
     let endpoint = Endpoint::Tcp { host, port };
     let node = Candidate { id: endpoint.to_string(), endpoint };
-    Some(Testimony {
+    Some(Report {
         witness,
         members,
-        reigns: vec![Reign { first: 0, last: 0, node, term: settings.get("config-epoch")?.parse().ok()? }],
+        ranges: vec![SlotRange { first: 0, last: 0, node, term: settings.get("config-epoch")?.parse().ok()? }],
         down_after: settings.get("down-after-milliseconds").and_then(|ms| ms.parse().ok()).map(Duration::from_millis),
     })
 }

@@ -102,8 +102,8 @@ async fn an_observer_asks_less_often_than_a_waiter(world: World) {
     let mut observer = Client::connect(world.url_with("grace=off")).await.unwrap().election("job").observe();
     observer.next().await.unwrap().unwrap();
     let before = calls(&world, "job", &["eval", "evalsha"]);
-    // A waiter renews its place after two fifths of the default lease.
-    tokio::time::timeout(Duration::from_secs(6), observer.next()).await.unwrap_err();
+    // A waiter renews its place after a fifth of the default lease.
+    tokio::time::timeout(Duration::from_secs(3), observer.next()).await.unwrap_err();
     assert_eq!(calls(&world, "job", &["eval", "evalsha"]), before);
 }
 
@@ -121,7 +121,9 @@ async fn long_lists_are_read_and_broken_in_pages(world: World) {
     assert!(status.holders.iter().all(|holder| holder.label.len() == 4096 && holder.time_left.as_secs() <= 3600));
     assert_eq!(BTreeSet::from_iter(status.waiters.iter().map(|waiter| &waiter.label)).len(), 300);
     let [job, _] = &client.list("*").await.unwrap()[..] else { panic!("two names are held") };
-    assert_eq!((tokens(&job.holders), &job.waiters), (sorted_tokens(&guards), &status.waiters));
+    assert_eq!((tokens(&job.holders), job.waiters.len()), (sorted_tokens(&guards), 300));
+    // Each of a quorum's servers has an order of its own.
+    assert!(job.waiters == status.waiters || world.is_quorum());
     let glance = client.glance("job").await.unwrap();
     assert_eq!((glance.holder_count, glance.status.holders.len()), (300, 8));
 

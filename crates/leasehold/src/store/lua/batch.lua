@@ -1,10 +1,9 @@
 -- A batch: its format, and the epoch of each slot that it touches. plain.lua and leftovers.lua run its operations.
 --
--- Operations come in this order: renew and commit, release, wait and try. Each has the next key, except that the first
--- `relocks` acquires have the keys of the last `relocks` releases.
+-- Operations come in this order: renew and commit, release, wait and try. Each has the next key.
 --
 -- KEYS    the keys. In Cluster they are in ARGV, and declared too only if the batch has one operation.
--- ARGV    the header of call.lua; the number of keys; `relocks`; the number of runs; in Cluster, the keys;
+-- ARGV    the header of call.lua; the number of keys; the number of runs; in Cluster, the keys;
 --         the places: a tag and a slot for each key in Cluster, and otherwise one for all;
 --         for each run of like operations: length, terms;
 --         for each stretch of operations with one id: length, and the id with any token appended.
@@ -13,14 +12,14 @@
 --         for each place its epoch, or late | deferred | stale | moved; then { index, outcome, ... }, ...
 --         An operation that is not listed was renewed, released, or granted with that token.
 
-local key_count, relocks = tonumber(ARGV[BODY]), tonumber(ARGV[BODY + 1])
-local keys, places_at, place_count = KEYS, BODY + 3, 1
+local key_count = tonumber(ARGV[BODY])
+local keys, places_at, place_count = KEYS, BODY + 2, 1
 if cluster then
   keys = { unpack(ARGV, places_at, places_at + key_count - 1) }
   places_at, place_count = places_at + key_count, key_count
 end
 local runs_at = places_at + 2 * place_count
-local ids_at = runs_at + 2 * ARGV[BODY + 2]
+local ids_at = runs_at + 2 * ARGV[BODY + 1]
 
 local reply, slots, entered, highest_mark = { tonumber(evicted), 0, grace_ms, 0, 0, 0 }, {}, {}, 0
 

@@ -1,23 +1,23 @@
 -- The uncontended operations, at about one Redis call each. They usually end the script. The rest is left to
 -- leftovers.lua, so the code for contention is not even built unless it is needed.
 --
--- The functions here take a range of keys in one slot. A key's operation is its position plus `shift`.
+-- The functions here take a range of keys in one slot.
 
-local shift, leftovers = 0, {}
+local leftovers = {}
 
 local argument, argument_ends, next_argument_at = nil, 0, ids_at
 
 -- Moves on to the id of the operation on key `k`, and returns the last key that has it.
 local function seek_id(k)
-  while argument_ends < k + shift do
+  while argument_ends < k do
     argument_ends, argument = argument_ends + ARGV[next_argument_at], ARGV[next_argument_at + 1]
     next_argument_at = next_argument_at + 2
   end
-  return argument_ends - shift
+  return argument_ends
 end
 
 local function defer(k, run)
-  leftovers[#leftovers + 1] = { index = k + shift, slot = slot, key = keys[k], run = run, argument = argument }
+  leftovers[#leftovers + 1] = { index = k, slot = slot, key = keys[k], run = run, argument = argument }
 end
 
 local queued, queues_known = {}, 0
@@ -141,10 +141,9 @@ end
 local operations_done = 0
 for at = runs_at, ids_at - 1, 2 do
   local run = runs[ARGV[at + 1]]
-  shift = run.plainly == acquire_plainly and relocks or 0
-  local first = operations_done + 1 - shift
+  local first = operations_done + 1
   operations_done = operations_done + ARGV[at]
-  local last = operations_done - shift
+  local last = operations_done
   while first <= last do
     local last_in_slot = cluster and first or last
     slot = slots[cluster and first or 1]

@@ -10,29 +10,28 @@ use std::task::{Context, Poll, Wake};
 use futures_util::task::AtomicWaker;
 
 const AWAKE: u8 = 0;
-const RUNG: u8 = 1;
+const NOTIFIED: u8 = 1;
 const ASLEEP: u8 = 2;
 
 #[derive(Default)]
-pub(super) struct Bell {
+pub(crate) struct DriverWaker {
     state: AtomicU8,
     driver: AtomicWaker,
 }
 
-impl Bell {
-    pub fn ring(&self) {
-        if self.state.swap(RUNG, Ordering::AcqRel) == ASLEEP {
+impl DriverWaker {
+    pub fn notify(&self) {
+        if self.state.swap(NOTIFIED, Ordering::AcqRel) == ASLEEP {
             self.driver.wake();
         }
     }
 
-    /// Ready if it has rung since it was last ready.
-    pub fn poll_rung(&self, context: &Context<'_>) -> Poll<()> {
+    /// Ready if it has been notified since it was last ready.
+    pub fn poll_notified(&self, context: &Context<'_>) -> Poll<()> {
         self.driver.register(context.waker());
-        if self
-            .state
-            .fetch_update(Ordering::AcqRel, Ordering::Acquire, |state| Some(if state == RUNG { AWAKE } else { ASLEEP }))
-            == Ok(RUNG)
+        if self.state.fetch_update(Ordering::AcqRel, Ordering::Acquire, |state| {
+            Some(if state == NOTIFIED { AWAKE } else { ASLEEP })
+        }) == Ok(NOTIFIED)
         {
             Poll::Ready(())
         } else {
@@ -41,12 +40,12 @@ impl Bell {
     }
 }
 
-impl Wake for Bell {
+impl Wake for DriverWaker {
     fn wake(self: Arc<Self>) {
-        self.ring();
+        self.notify();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.ring();
+        self.notify();
     }
 }
