@@ -10,6 +10,7 @@ use crate::driver::Session;
 use crate::engine::{CallerId, Engine};
 use crate::loss::Signal;
 use crate::store::Claim;
+use crate::telemetry::Timing;
 use crate::time::Time;
 use crate::{Error, Loss, LossHandle, Token};
 
@@ -29,7 +30,7 @@ pub struct Guard {
     id: CallerId,
     claim: Arc<Claim>,
     token: Token,
-    since: Time,
+    since: Timing,
     /// What the first release found, set under the engine's lock. After a real loss the caller has been dismissed.
     end: OnceLock<Loss>,
     /// Made on first use, so that locking and unlocking allocate nothing for it.
@@ -43,17 +44,17 @@ impl fmt::Debug for Guard {
 }
 
 impl Guard {
-    pub(crate) fn new(session: &Arc<Session>, id: CallerId, claim: &Arc<Claim>, token: u64, asked: Time) -> Self {
+    pub(crate) fn new(session: &Arc<Session>, id: CallerId, claim: &Arc<Claim>, token: u64, asked: Timing) -> Self {
         let guard = Self {
             session: Arc::clone(session),
             id,
             claim: Arc::clone(claim),
             token: token.into(),
-            since: session.shared.now(),
+            since: session.shared.telemetry.start_timing(),
             end: OnceLock::new(),
             signal: OnceLock::new(),
         };
-        session.shared.telemetry.granted(claim, token, guard.since.since(asked));
+        session.shared.telemetry.granted(claim, token, asked);
         guard
     }
 
@@ -211,7 +212,7 @@ impl Guard {
     /// Comes after the release and outside the engine's lock, so that no waker or recorder can delay either.
     fn announce_end(&self) {
         self.signal.get().inspect(|signal| signal.notify());
-        self.session.shared.telemetry.released(&self.claim, self.session.shared.now().since(self.since));
+        self.session.shared.telemetry.released(&self.claim, self.since);
     }
 }
 

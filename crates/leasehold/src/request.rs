@@ -52,7 +52,7 @@ impl Request {
 
     /// Waits for as long as it takes.
     pub async fn wait(&self) -> Result<Guard, Error> {
-        self.within(Duration::MAX).await?.ok_or(Error::Closed)
+        self.acquire(WaitMode::Wait(Time::NEVER)).await?.ok_or(Error::Closed)
     }
 
     /// Waits for up to `wait`. Zero is one attempt.
@@ -63,7 +63,7 @@ impl Request {
     pub async fn acquire(&self, wait_mode: WaitMode) -> Result<Option<Guard>, Error> {
         let claim = self.claim.as_ref().map_err(Error::clone)?;
         let session = self.client.session();
-        let (began, mut pending) = (self.now(), None::<Pending<'_>>);
+        let (began, mut pending) = (session.shared.telemetry.start_timing(), None::<Pending<'_>>);
         let acquire = poll_fn(|context| {
             if let Some(waiting) = &pending {
                 match (ready!(waiting.poll_outcome(context))?, pending.take()) {

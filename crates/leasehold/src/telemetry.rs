@@ -12,6 +12,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::{Dispatch, Level, dispatcher};
 
 use crate::store::{Claim, Record};
+use crate::time::Time;
 use crate::topology::Endpoint;
 use crate::{Error, Loss, Mode};
 
@@ -122,6 +123,10 @@ fn describe(foreign: bool, holder: &str) -> String {
     }
 }
 
+/// When a wait or a hold began. The clock is not read if nobody is told of the time.
+#[derive(Clone, Copy)]
+pub(crate) struct Timing(Option<Time>);
+
 enum Message {
     /// With the subscriber of the thread on which it happened.
     Event(Event, Dispatch),
@@ -146,14 +151,20 @@ impl Telemetry {
         }
     }
 
-    pub fn granted(&self, claim: &Arc<Claim>, token: u64, waited: Duration) {
+    pub fn start_timing(&self) -> Timing {
+        Timing((cfg!(feature = "metrics") || Level::TRACE <= LevelFilter::current()).then(Time::now))
+    }
+
+    pub fn granted(&self, claim: &Arc<Claim>, token: u64, asked: Timing) {
+        let Some(waited) = asked.0.map(|asked| Time::now().since(asked)) else { return };
         if Level::TRACE <= LevelFilter::current() {
             self.report(Event::Granted { claim: Arc::clone(claim), token, waited });
         }
         record("leasehold_wait_seconds", claim.mode, waited);
     }
 
-    pub fn released(&self, claim: &Arc<Claim>, held: Duration) {
+    pub fn released(&self, claim: &Arc<Claim>, granted: Timing) {
+        let Some(held) = granted.0.map(|granted| Time::now().since(granted)) else { return };
         if Level::TRACE <= LevelFilter::current() {
             self.report(Event::Released { claim: Arc::clone(claim), held });
         }

@@ -104,7 +104,9 @@ impl Shared {
         if expire && let Some(watchdog) = self.watchdog.get() {
             watchdog.rouse();
         }
-        log.into_iter().for_each(|event| self.telemetry.report(event));
+        for event in log {
+            self.telemetry.report(event);
+        }
         wake.into_iter().for_each(Waker::wake);
     }
 

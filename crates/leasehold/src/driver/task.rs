@@ -1,6 +1,8 @@
 //! The task that does a client's I/O. It makes no decisions: it feeds the engine events, and does what it is told.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::ops::ControlFlow;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -36,6 +38,8 @@ pub(super) struct Driver {
     shared: Arc<Shared>,
     /// Connection attempts, pumps, requests and the round, all on this one task so that none wakes another thread.
     pending: FuturesUnordered<BoxFuture<'static, Event>>,
+    /// What has come of them, and is not handled yet.
+    events: VecDeque<Event>,
     links: HashMap<LinkId, Link>,
     /// Ends a link's connection attempt or pump.
     aborts: HashMap<LinkId, AbortHandle>,
@@ -52,8 +56,8 @@ impl Driver {
     pub fn new(shared: Arc<Shared>) -> Self {
         let (push_sender, pushes) = mpsc::unbounded_channel();
         let witnesses = Some(WitnessPool::new(Arc::clone(&shared.connector), shared.settings.grace).into());
-        let (pending, links, aborts, run_ids) = Default::default();
-        Self { shared, pending, links, aborts, run_ids, push_sender, pushes, witnesses, finished: false }
+        let (pending, events, links, aborts, run_ids) = Default::default();
+        Self { shared, pending, events, links, aborts, run_ids, push_sender, pushes, witnesses, finished: false }
     }
 
     /// Runs until the engine has nothing more to do.
@@ -90,10 +94,16 @@ impl Driver {
     fn handle_events(&mut self, waker: &Waker, alarm: Pin<&mut Sleep>) -> bool {
         let context = &mut Context::from_waker(waker);
         let mut busy = alarm.poll(context).is_ready();
-        // Replies go first: a hand-off names a request whose reply may have come with it.
+        // All sockets are served first, so that Redis has its next batch while a reply is handled.
         while let Poll::Ready(Some(event)) = self.pending.poll_next_unpin(context) {
+            self.events.push_back(event);
+        }
+        // Replies go before messages: a hand-off names a request whose reply may have come with it.
+        while let Some(event) = self.events.pop_front() {
             busy = true;
-            self.handle(event);
+            if self.handle(event).is_break() && !self.events.is_empty() {
+                return true;
+            }
         }
         while let Poll::Ready(Some((node, push))) = self.pushes.poll_recv(context) {
             busy = true;
@@ -105,13 +115,21 @@ impl Driver {
         busy
     }
 
-    fn handle(&mut self, event: Event) {
+    /// Breaks if other tasks are to run first.
+    fn handle(&mut self, event: Event) -> ControlFlow<()> {
         match event {
             Event::Replied(batch, reply) => {
                 let decode =
                     |value| Reply::decode(&batch, &value).ok_or_else(|| Failure::Node(Some(Error::odd_reply())));
                 let reply = reply.map_err(|refusal| self.failure(refusal)).and_then(decode);
-                self.shared.with_engine(|engine, now| engine.on_reply(&batch, reply, now));
+                return self.shared.with_engine(|engine, now| {
+                    engine.on_reply(&batch, reply, now);
+                    if engine.callers_go_first(&batch, now) {
+                        ControlFlow::Break(())
+                    } else {
+                        ControlFlow::Continue(())
+                    }
+                });
             }
             Event::CallReplied(call, reply) => {
                 let check =
@@ -135,6 +153,7 @@ impl Driver {
             }
             Event::Aborted => {}
         }
+        ControlFlow::Continue(())
     }
 
     fn failure(&self, refusal: Refusal) -> Failure {

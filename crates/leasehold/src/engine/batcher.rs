@@ -16,6 +16,7 @@ use crate::store::{Batch, Op, Verb};
 
 /// An uncontended operation weighs one. This much takes Redis well under a millisecond.
 const BATCH_WEIGHT: usize = 192;
+const LARGE_BATCH: usize = BATCH_WEIGHT / 3;
 /// A batch of contended operations then fits the script's budget.
 const CONTENDED_WEIGHT: usize = 6;
 /// In Cluster each operation has a slot of its own to look up.
@@ -133,6 +134,7 @@ impl Batcher {
                     });
                     batch.repeats |= leg.is_in_doubt();
                     load.operations += 1;
+                    load.renewals += usize::from(matches!(verb, Verb::Renew { .. }));
                     load.weight += weight(ticket, copy, verb, view);
                     batch.ops.push(Op { ticket: id, serial: ticket.serial(), claim: Arc::clone(ticket.claim()), verb });
                     ticket.on_send(copy, SentRequest { number: batch.request, sent: view.now, primary }, verb);
@@ -169,6 +171,13 @@ impl Batcher {
 /// Whether there are enough callers for it to pay that all who are ready run before the next batch is made.
 pub(super) fn gathers(view: &View<'_>) -> bool {
     view.callers.len() > 2
+}
+
+/// Whether the callers that `batch` has granted should run, and send again, before another reply is read. If all replies
+/// were read first, client and Redis would take turns to idle. The tasks may take long, so no renewal waits for them.
+pub(super) fn callers_go_first(batch: &Batch, view: &View<'_>) -> bool {
+    let acquires = matches!(batch.ops.last(), Some(Op { verb: Verb::Acquire { .. }, .. }));
+    acquires && batch.ops.len() >= LARGE_BATCH && !view.links.await_a_renewal()
 }
 
 /// Each caller sends an acquire and a release, so this makes two batches of them. The client then prepares one while

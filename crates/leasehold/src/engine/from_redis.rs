@@ -7,7 +7,7 @@ use redis::Value;
 use super::ticket::{Answered, Setback};
 use super::view::view;
 use super::witnesses::Finding;
-use super::{Engine, Failure, LinkId, LinkKind, SentCall, SlotRange};
+use super::{Engine, Failure, LinkId, LinkKind, SentCall, SlotRange, batcher};
 use crate::Error;
 use crate::store::{Batch, Op, Push, Reply, Verb};
 use crate::telemetry::Event;
@@ -46,6 +46,11 @@ impl Engine {
             }
             self.review(op.ticket, now);
         }
+    }
+
+    /// Whether the driver should let other tasks run after this batch's reply, before it reads another.
+    pub fn callers_go_first(&self, batch: &Batch, now: Time) -> bool {
+        batcher::callers_go_first(batch, view!(self, now))
     }
 
     fn on_setback(&mut self, batch: &Batch, op: &Op, setback: Setback, failure: Option<&Failure>, now: Time) {

@@ -53,6 +53,7 @@ impl LinkId {
 pub(super) struct Load {
     pub calls: usize,
     pub operations: usize,
+    pub renewals: usize,
     pub weight: usize,
 }
 
@@ -143,6 +144,7 @@ impl Link {
         self.in_flight.iter().fold(Load::default(), |sum, InFlight { load, .. }| Load {
             calls: sum.calls + load.calls,
             operations: sum.operations + load.operations,
+            renewals: sum.renewals + load.renewals,
             weight: sum.weight + load.weight,
         })
     }
@@ -201,6 +203,10 @@ impl Links {
     pub fn longest_round_trip(&self) -> Duration {
         let of_locks = self.links.iter().step_by(2);
         of_locks.filter(|link| link.is_up()).map(|link| link.round_trip).max().unwrap_or_default()
+    }
+
+    pub fn await_a_renewal(&self) -> bool {
+        self.links.iter().any(|link| link.load().renewals > 0)
     }
 
     pub fn await_any_answer(&self) -> bool {

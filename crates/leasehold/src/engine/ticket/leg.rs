@@ -45,7 +45,7 @@ impl Setback {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::engine) struct Leg {
     in_flight: Option<u64>,
     /// The last request that may have left a record. Redis can have that for a lease after it.

@@ -86,7 +86,7 @@ pub(super) struct Ticket {
 impl Ticket {
     pub fn new(claim: Arc<Claim>, serial: u64, caller: CallerId, copies: usize, waits: bool, start: Start) -> Self {
         let stage = Stage::Seeking(Seeking::new(copies, waits, start));
-        Self { claim, serial, caller: Some(caller), stage, legs: (0..copies).map(|_| Leg::default()).collect() }
+        Self { claim, serial, caller: Some(caller), stage, legs: SmallVec::from_elem(Leg::default(), copies) }
     }
 
     pub fn claim(&self) -> &Arc<Claim> {

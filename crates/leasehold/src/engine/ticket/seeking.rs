@@ -24,6 +24,7 @@ use crate::{Error, Mode};
 const MOST_SLOW_GRANTS: u8 = 5;
 
 /// What a server last said to an acquire.
+#[derive(Clone)]
 pub(super) enum AcquireState {
     Unknown,
     /// Its offer was displaced then, before the token was written back.
@@ -87,7 +88,7 @@ pub(super) struct Seeking {
 impl Seeking {
     pub fn new(copies: usize, waits: bool, start: Start) -> Self {
         let (states, slow_grants) =
-            ((0..copies).map(|_| AcquireState::Unknown).collect(), SmallVec::from_elem(0, copies));
+            (SmallVec::from_elem(AcquireState::Unknown, copies), SmallVec::from_elem(0, copies));
         Self { waits, start, states, agreement: Agreement::default(), slow_grants, revoked: false }
     }
 
