@@ -11,6 +11,12 @@ use std::time::Duration;
 use clap::Parser;
 use leasehold_testbed::Topology;
 
+#[rustfmt::skip]
+const POLICIES: [&str; 8] = [
+    "noeviction", "volatile-lru", "volatile-lfu", "volatile-random", "volatile-ttl", "allkeys-lru", "allkeys-lfu",
+    "allkeys-random",
+];
+
 /// Strikes real Redis servers with random faults while workers take locks, and checks exclusion and token order.
 ///
 /// Exits with 1 if a promise was broken, and with 2 if the run could not be made.
@@ -40,6 +46,10 @@ struct Options {
     /// Lock with the usual SET NX PX recipe instead, to see it caught
     #[arg(long)]
     control: bool,
+
+    /// Keep the servers full with a cache's values, under this maxmemory-policy, such as volatile-lru
+    #[arg(long, value_name = "POLICY", value_parser = POLICIES)]
+    cache: Option<String>,
 
     /// Where the drawings go, and the history of a failed run
     #[arg(short, long, default_value = "target/chaos")]

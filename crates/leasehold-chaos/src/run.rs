@@ -5,12 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use leasehold_testbed::{Deployment, History, Host, Nemesis, Topology};
+use leasehold_testbed::{Cache, Deployment, History, Host, Nemesis, Topology};
 
 use crate::Options;
 use crate::locker::{Locker, key_of};
 use crate::workload::{Job, Worker, jobs};
 
+/// Valkey's default would fill a cache that small by itself.
+const BACKLOG: &str = "repl-backlog-size 1mb";
 const HOSTS: [&str; 3] = ["a", "b", "c"];
 /// A name that a healthy deployment does not grant for this many leases is stuck.
 const STUCK_AFTER_LEASES: u32 = 15;
@@ -25,7 +27,14 @@ pub enum Verdict {
 }
 
 pub fn run(options: &Options, topology: Topology, seed: u64) -> Verdict {
-    let deployment = Deployment::builder(topology).proxied().start();
+    let limit = options.cache.as_ref().map(|policy| format!("{}\nmaxmemory-policy {policy}\n{BACKLOG}", Cache::CONFIG));
+    let builder = Deployment::builder(topology).proxied();
+    let deployment = match limit {
+        // A full server takes longer to sync, which must not look like its death.
+        Some(limit) => builder.config(limit).failover_timeout(Duration::from_secs(1)).start(),
+        None => builder.start(),
+    };
+    let cache = options.cache.as_ref().map(|_| Cache::fill(&deployment));
     let hosts = HOSTS.map(|name| deployment.host(name));
     let lockers = hosts.each_ref().map(|host| Locker::connect(&deployment, host, options.lease, options.control));
     let (jobs, history, stop) = (jobs(topology, options.control), &History::new(), &AtomicBool::new(false));
@@ -63,6 +72,10 @@ pub fn run(options: &Options, topology: Topology, seed: u64) -> Verdict {
     };
     let files = write_files(options, &deployment, history, seed, verdict);
     let mut lines = vec![format!("{topology}: {report}")];
+    if cache.is_some() {
+        let evicted: u64 = deployment.nodes().iter().filter_map(|node| node.info::<u64>("evicted_keys")).sum();
+        lines.push(format!("{evicted} keys were evicted since the servers' last restarts"));
+    }
     lines.extend(problems);
     lines.extend((!finished).then(|| "the run ended early, as the testbed failed".to_owned()));
     lines.push(files.as_ref().map_or_else(|error| format!("cannot write its files: {error}"), String::clone));

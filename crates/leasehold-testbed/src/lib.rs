@@ -6,6 +6,7 @@
 //! | [`Proxy`], [`Link`], [`Host`] | delay, silence, cut and replay traffic; partition nodes and clients |
 //! | [`History`], [`Report`] | log who held what and when; find overlaps and tokens out of order |
 //! | [`Nemesis`] | strike a deployment with seeded random faults |
+//! | [`Cache`] | keep the servers full, so that they evict |
 //! | [`Recipe`] | the usual `SET NX PX` lock, as a control that the checker must catch |
 //!
 //! The servers are `redis-server` from the `PATH`, or the binary that `LEASEHOLD_TEST_SERVER`
@@ -44,6 +45,7 @@
 
 #![warn(missing_docs)]
 
+mod cache;
 mod deployment;
 mod history;
 mod nemesis;
@@ -53,6 +55,7 @@ mod proxy;
 mod recipe;
 mod wait;
 
+pub use cache::Cache;
 pub use deployment::{Builder, Deployment, Host, Migration, SERVICE, Topology};
 pub use history::{Attempt, Ending, FaultSpan, History, Hold, Mode, Report, Stay, Violation, ViolationKind, now};
 pub use nemesis::{Fault, Nemesis};
