@@ -48,7 +48,9 @@ fn untuned() -> Vec<Workload> {
             .rows(shape, &PIPELINING)
     });
     let fresh = Workload::new("untuned-fresh-names", "256 tasks, a new name for every turn, loopback", COST);
-    sizes.into_iter().chain([fresh.rows(fresh_names(), &[LEASEHOLD, RSLOCK, RECIPE])]).collect()
+    let in_cluster = Workload::new("cluster-fresh-names", "256 tasks, a new name for every turn, loopback", COST)
+        .rows(fresh_names().on(Topology::Cluster), &[LEASEHOLD, RSLOCK]);
+    sizes.into_iter().chain([fresh.rows(fresh_names(), &[LEASEHOLD, RSLOCK, RECIPE]), in_cluster]).collect()
 }
 
 fn primitives(name: &str, tasks: usize) -> Workload {

@@ -82,7 +82,10 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let exit = match error {
-            Error::Invalid { .. } | Error::Unsupported { .. } | Error::PermitMismatch { .. } => Exit::Usage,
+            Error::Invalid { .. }
+            | Error::Unsupported { .. }
+            | Error::PermitMismatch { .. }
+            | Error::UnsafeMix { .. } => Exit::Usage,
             Error::Denied { .. } => Exit::Denied,
             Error::Lost { .. } => Exit::Lost,
             Error::Exhausted { .. } => Exit::System,

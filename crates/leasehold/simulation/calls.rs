@@ -141,7 +141,7 @@ impl Wake for Flag {
 
 impl World {
     pub fn claim(&self, plan: &Plan) -> Claim {
-        let settings = self.setup.settings(self.setup.leases[plan.client]);
+        let settings = self.setup.settings(plan.client);
         Claim::new(&settings, NAMES[plan.name], plan.mode).expect("the claim is valid")
     }
 
@@ -241,7 +241,7 @@ impl World {
                 let waits_for_ever = phase == Phase::Asking && plan.wait == Duration::MAX;
                 let excused = match outcome {
                     _ if self.clients[plan.client].closed => true,
-                    Err(Error::Evicting) => true,
+                    Err(Error::UnsafeMix { .. }) => self.setup.leases.iter().max() > self.setup.graces.iter().min(),
                     Err(Error::Lost { .. }) => !self.holders_must_survive,
                     _ => !waits_for_ever,
                 };

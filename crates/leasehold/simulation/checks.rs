@@ -4,9 +4,11 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::calls::{Call, Cue, NAMES, Phase, Plan};
+use super::keyspace::Data;
 use super::world::{World, ms, note};
 use crate::Mode;
 use crate::engine::PATIENCE;
+use crate::store::PrimaryInfo;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Breach {
@@ -110,7 +112,9 @@ impl World {
         let skew = self.setup.skews.into_iter().max().unwrap_or_default();
         let lingering: Duration = self.calls.iter().filter_map(|call| call.plan.linger).sum();
         let noticing = lease / 5 + ms(1000) + self.setup.latency * 200;
-        let limit = (lease + skew).max(self.setup.grace + ms(1000)) + lingering + noticing;
+        let limit = (lease + skew).max(self.setup.graces.into_iter().max().unwrap_or_default() + ms(1000))
+            + lingering
+            + noticing;
         let unserved = |world: &Self| world.calls.iter().position(|call| call.phase != Phase::Over);
         let served = self.run_until(limit, |world| unserved(world).is_none());
         let call = unserved(self);
@@ -122,21 +126,36 @@ impl World {
             !client.crashed && !client.finished && !idle
         });
         self.require(busy.is_none(), Breach::Leftover, format_args!("the engine of client {busy:?} is not empty"));
-        self.require_only_markers(Breach::Leftover);
+        self.sweep();
+        self.require_no_names(Breach::Leftover);
     }
 
-    pub fn require_only_markers(&mut self, breach: Breach) {
+    /// No key but the tables and the ledger, and no name in a table.
+    pub fn require_no_names(&mut self, breach: Breach) {
         for host in self.config.primaries.clone() {
             let now_ms = self.servers[host].clock_ms(self.now);
-            let data = &mut self.servers[host].data;
-            data.expire(now_ms);
-            let left = data
-                .0
-                .iter()
-                .find(|(key, _)| !["}:epoch:", "}:node:", "}:ledger"].iter().any(|kind| key.contains(kind)));
+            self.servers[host].data.expire(now_ms);
+            // A promoted replica may still have keys of a slot that had left, which no script can reach.
+            let server = &self.servers[host];
+            let mut keys = server.data.0.iter().filter(|(key, _)| server.redirect(&[key]).is_none());
+            let left = keys.find(|(key, entry)| match &entry.data {
+                Data::Hash(fields) if key.contains("}:epoch:") => fields.keys().any(|field| field.contains(':')),
+                _ => !key.ends_with("}:ledger"),
+            });
             if let Some(left) = left.map(|left| format!("host {host} still has {left:?}")) {
                 self.require(false, breach, left);
             }
+        }
+    }
+
+    /// The records of dead holders stay until some client sweeps them, once their table has an epoch past its grace.
+    pub fn sweep(&mut self) {
+        for _ in 0..2 {
+            for host in self.config.primaries.clone() {
+                let primary = PrimaryInfo { fresh: true, ..self.info_on(host) };
+                (0..3).for_each(|_| self.tend_host(0, host, &primary));
+            }
+            self.run_for(self.setup.graces[0] + ms(1));
         }
     }
 }

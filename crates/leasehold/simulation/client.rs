@@ -51,7 +51,7 @@ fn host_at(endpoint: &Endpoint) -> usize {
 impl Client {
     /// `now_ns` is the world's time.
     pub fn new(setup: &Setup, index: usize, seed: u64, now_ns: Arc<AtomicU64>) -> Self {
-        let (settings, rate) = (setup.settings(setup.leases[index]), setup.rates[index]);
+        let (settings, rate) = (setup.settings(index), setup.rates[index]);
         let store = Store::new(&settings, index as u64, 1, "host");
         let clock =
             move || Time::ZERO + Duration::from_nanos(((now_ns.load(Ordering::Relaxed) as f64 + 1e12) * rate) as u64);

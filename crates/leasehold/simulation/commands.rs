@@ -17,7 +17,7 @@ use crate::time::Time;
 const START: Duration = Duration::from_secs(1000);
 
 fn engine(shape: Shape) -> Engine {
-    Engine::new(&Setup::new(shape, GRACE).settings(GRACE), 0)
+    Engine::new(&Setup::new(shape, GRACE).settings(0), 0)
 }
 
 fn call(engine: &mut Engine, link: LinkKind, command: Command, now: Time) -> CallId {
@@ -60,7 +60,7 @@ fn a_forgotten_script_leaves_no_write_in_doubt() {
 #[test]
 fn a_call_ends_if_every_round_is_too_slow_to_be_fresh() {
     let (mut engine, mut now) = (engine(Shape::Sentinel), Time::ZERO + START);
-    let claim = Claim::new(&Setup::new(Shape::Sentinel, GRACE).settings(GRACE), "job", crate::Mode::Exclusive).unwrap();
+    let claim = Claim::new(&Setup::new(Shape::Sentinel, GRACE).settings(0), "job", crate::Mode::Exclusive).unwrap();
     engine.request(Arc::new(claim), WaitMode::of(Duration::MAX, now), now).unwrap();
     let id = call(&mut engine, LinkKind::Locks, Command::Read(redis::cmd("PING")), now);
     for _ in 0..12 {

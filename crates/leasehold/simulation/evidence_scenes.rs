@@ -2,9 +2,8 @@
 
 use super::checks::Breach;
 use super::faults::Fault;
-use super::steps::{AT_ONCE, GRACE, KEY, MOMENT};
+use super::steps::{AT_ONCE, GRACE, MOMENT};
 use super::world::World;
-use crate::store::tag_of;
 
 fn serve_a_grace_period(world: &mut World) {
     let first = world.wait(2);
@@ -33,10 +32,6 @@ pub fn statistics_are_reset_after_a_flush(world: &mut World) {
     });
 }
 
-pub fn marker_is_deleted_with_the_lock(world: &mut World) {
-    world.forget_holder(|world| world.servers[0].data.0.retain(|key, _| key.ends_with("ledger")));
-}
-
 /// As a managed service might do it, with a command of its own.
 pub fn uncounted_promotion(world: &mut World) {
     world.inject(Fault::Replicate(0));
@@ -46,36 +41,8 @@ pub fn uncounted_promotion(world: &mut World) {
     });
 }
 
-fn hide_an_eviction(world: &mut World) {
-    world.inject(Fault::Evict(0, Some(KEY.into())));
-    world.inject(Fault::ResetStatistics(0));
-}
-
-/// Other prefixes then make more calls than the server had seen before.
-pub fn eviction_is_hidden_on_a_busy_server(world: &mut World) {
-    world.forget_holder(|world| {
-        hide_an_eviction(world);
-        world.keep_busy(0);
-    });
-}
-
-pub fn eviction_is_hidden_by_a_second_reset(world: &mut World) {
-    world.inject(Fault::ResetStatistics(0));
-    serve_a_grace_period(world);
-    world.forget_holder(hide_an_eviction);
-}
-
 pub fn slot_is_flushed(world: &mut World) {
     world.forget_holder(|world| world.inject(Fault::FlushSlot(0, world.slot(0))));
-}
-
-/// The node's marker is in its lowest slot. Its successor has not seen the lock's slot begin.
-pub fn slot_is_flushed_long_after_the_lowest(world: &mut World) {
-    world.inject(Fault::FlushSlot(0, 0));
-    let other = world.plan(MOMENT, super::calls::Plan::new(2, 3, crate::Mode::Exclusive));
-    world.expect_grant(other, GRACE * 2, Breach::Stall);
-    assert!(world.servers[0].data.0.contains_key(&format!("leasehold:{{{}}}:node:lock:", tag_of(0))));
-    slot_is_flushed(world);
 }
 
 /// The holder's connection stays open, and leads to a replica now.
@@ -85,4 +52,18 @@ pub fn demoted_primary_takes_writes(world: &mut World) {
     world.inject(Fault::FailOver(0, AT_ONCE));
     world.wait(1);
     world.run_for(GRACE * 2);
+}
+
+pub fn first_replica_attaches(world: &mut World) {
+    world.hold_briefly(0);
+    world.inject(Fault::NewReplid(0));
+    world.hold(1);
+}
+
+/// The first server is the same process, and still has the epoch that it began.
+pub fn managed_failover_there_and_back(world: &mut World) {
+    world.hold_briefly(2);
+    world.inject(Fault::FailOver(0, AT_ONCE));
+    serve_a_grace_period(world);
+    world.forget_holder(|world| world.inject(Fault::FailOver(0, AT_ONCE)));
 }

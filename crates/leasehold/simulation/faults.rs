@@ -6,11 +6,13 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::calls::{NAMES, Phase, Plan};
+use super::checks::Breach;
 use super::deployment::{Lags, Migration};
 use super::network::Ways;
 use super::world::{World, note};
 use crate::Mode;
-use crate::store::{Depth, Inspection, PrimaryInfo, Query, Store, slot_of};
+use crate::engine::Failure;
+use crate::store::{Chore, Depth, Inspection, PrimaryInfo, Query, Store, slot_of};
 
 #[derive(Clone, Debug)]
 pub enum Fault {
@@ -122,10 +124,6 @@ impl World {
         Ways { out: self.thaw_after(ways.out), back: self.thaw_after(ways.back) }
     }
 
-    pub fn key(&self, name: usize) -> String {
-        self.claim(&Plan::new(0, name, Mode::Exclusive)).key.to_string()
-    }
-
     pub fn slot(&self, name: usize) -> u16 {
         self.claim(&Plan::new(0, name, Mode::Exclusive)).slot
     }
@@ -133,12 +131,9 @@ impl World {
     /// One pass of `Client::revoke` or `force_release` over each primary, with no round of its own.
     pub fn revoke(&mut self, name: usize, force: bool) {
         let claim = self.claim(&Plan::new(0, name, Mode::Exclusive));
-        let store = Store::new(&self.setup.settings(claim.lease), u64::MAX, 1, "operator");
+        let store = Store::new(&self.setup.settings(0), u64::MAX, 1, "operator");
         for host in self.config.primaries.clone() {
-            let ranges = || self.config.primaries_by_slot.iter().filter(|range| range.node == host);
-            let term = ranges().next().map(|range| range.term).filter(|_| self.setup.shape.fails_over());
-            let primary =
-                PrimaryInfo { term, fresh: false, slots: ranges().map(|range| (range.first, range.last)).collect() };
+            let primary = self.info_on(host);
             if !self.is_up(host) {
                 continue;
             }
@@ -154,10 +149,57 @@ impl World {
         }
     }
 
+    /// What a server that is short of memory may do before any script.
+    pub fn evict_by_chance(&mut self, host: usize) {
+        let (chance, any_key) = self.setup.evictions;
+        while chance > 0.0 && self.random.f64() < chance {
+            let evictable = self.servers[host].data.0.iter().filter(|(_, entry)| any_key || entry.expires_ms.is_some());
+            match self.random.choice(evictable.map(|(key, _)| key.clone()).collect::<Vec<_>>()) {
+                Some(key) => self.inject(Fault::Evict(host, Some(key))),
+                None => break,
+            }
+        }
+    }
+
+    /// What `operator::tables` does at a script's request, for the slots that schedules use.
+    pub fn tend(&mut self, client: usize, slot: u16) {
+        for copy in 0..self.setup.shape.copies() {
+            let Some((node, primary)) = self.with_engine(client, |engine, now| engine.primary_of(copy, slot, now))
+            else {
+                continue;
+            };
+            let (host, cut) = (self.host_of(node), self.clients[client].cut_until[self.host_of(node)]);
+            if self.is_up(host) && cut.out.max(self.servers[host].frozen_until) <= self.now {
+                note!(self, "client {client} tends host {host}");
+                self.tend_host(client, host, &primary);
+            }
+        }
+    }
+
+    pub fn tend_host(&mut self, client: usize, host: usize, primary: &PrimaryInfo) {
+        let slots = (0..NAMES.len()).map(|name| self.slot(name)).chain(primary.slots.first().map(|range| range.0));
+        let store = &self.clients[client].shared().store;
+        let command = store.encode_call(&store.encode_chore(Chore::Tend, &Vec::from_iter(slots)), primary);
+        let reply = self.run_script(host, &command, false);
+        self.require(
+            !matches!(reply, Err(Failure::Refused(_))),
+            Breach::Error,
+            format_args!("tending failed: {reply:?}"),
+        );
+        self.publish(host);
+    }
+
+    /// What an operator's witnesses would say of `host`, if not just now.
+    pub fn info_on(&self, host: usize) -> PrimaryInfo {
+        let ranges = || self.config.primaries_by_slot.iter().filter(|range| range.node == host);
+        let term = ranges().next().map(|range| range.term).filter(|_| self.setup.shape.fails_over());
+        PrimaryInfo { term, fresh: false, slots: ranges().map(|range| (range.first, range.last)).collect() }
+    }
+
     /// Ends every fault but the crashes of clients.
     pub fn heal(&mut self) {
         note!(self, "all faults end");
-        self.setup.noise = 0.0;
+        (self.setup.noise, self.setup.evictions) = (0.0, (0.0, false));
         for client in self.clients.iter_mut() {
             (client.cut_until, client.pushes_held_until) = Default::default();
             if !client.crashed {

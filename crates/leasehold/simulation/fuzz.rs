@@ -14,12 +14,13 @@ use redis::Value::{self, Array, Int};
 
 use crate::engine::{Action, Engine, Failure, SlotRange};
 use crate::settings::{Settings, Shape};
-use crate::store::{Batch, Claim, Inspection, News, Op, PrimaryInfo, Push, Record, Reply, SLOTS, Verb};
+use crate::store::{Batch, Claim, Inspection, News, Op, PrimaryInfo, Progress, Push, Record, Reply, SLOTS, Verb};
 use crate::time::Time;
 use crate::topology::{Address, Endpoint, report_of};
 use crate::{Builder, Mode, Status};
 
-const RECORD: &str = "lh1 00000000000000010000000100000001 h 2/5 17 1767225600000000 1767225600000 42 web-1 a label";
+const RECORD: &str =
+    "lh2 00000000000000010000000100000001 h 2/5 17 1767225600000000 1767225600000 1767225615000 42 web-1 a label";
 const PUSHES: &[&str] = &[
     "granted 0000000100000001 7 1767225600000000 64 lock:a",
     "nudge 0000000100000001 lock:a",
@@ -32,7 +33,7 @@ const NODES: &str = "\
     cc :7002@17002 slave aa 0 1 1 connected\n\
     dd :0@0 master,noaddr - 0 1 0 disconnected\n";
 const ADDRESSES: &[&str] = &[
-    "redis://app:p%40ss@[::1]:6379/2?lease=5s&grace=1m%2030s&prefix=a:&eviction=allow",
+    "redis://app:p%40ss@[::1]:6379/2?lease=5s&grace=1m%2030s&prefix=a:&mirror=off",
     "redis+unix://:pass@/run/redis.sock?db=1&label=x",
     "redis+sentinel://a:1,b/service/3?sentinel_username=u&sentinel_password=p&grace=off",
     "redis+cluster://a:1,b:2",
@@ -48,6 +49,7 @@ const NUMBERS: &[i64] = &[i64::MIN, -2, -1, 0, 1, 2, 3, 64, 65_536, u32::MAX as 
 #[rustfmt::skip]
 const WORDS: &[&str] = &[
     "granted", "busy", "foreign", "closed", "mismatch", "lost", "revoked", "deferred", "migrating", "late", "stale",
+    "unsafe",
 ];
 
 fn bulk(text: &str) -> Value {
@@ -73,7 +75,7 @@ fn noise() -> impl Strategy<Value = Value> {
         6 => select(NUMBERS).prop_map(Int),
         2 => select(WORDS).prop_map(bulk),
         2 => select(SCRAPS).prop_map(bulk),
-        1 => near(&[RECORD, &format!("1767225615000 0 1 {RECORD}")]).prop_map(|text| bulk(&text)),
+        1 => near(&[RECORD]).prop_map(|text| bulk(&text)),
         1 => vec(any::<u8>(), 0..8).prop_map(Value::BulkString),
         1 => prop_oneof![Just(Value::Nil), any::<f64>().prop_map(Value::Double)],
     ];
@@ -107,17 +109,18 @@ fn edited(mut value: Value, edits: &[Edit]) -> Value {
 
 fn settings(shape: Shape) -> Settings {
     let (prefix, lease) = ("lock:".to_owned(), Duration::from_secs(15));
-    Settings { shape, prefix, label: String::new(), lease, grace: Some(lease), allow_eviction: false }
+    Settings { shape, prefix, label: String::new(), lease, grace: Some(lease), mirror: true }
 }
 
 /// What the script could answer. `word` picks the outcome of the first operation, or the usual one.
 fn reply_to(batch: &Batch, word: Option<&str>) -> Value {
-    let mut reply = [0, 0, 15_000, 0, 1_767_225_600_000_000, 64].map(Int).to_vec();
+    let mut reply = [0, 1_767_225_600_000_000, 64].map(Int).to_vec();
     let refusal = word.filter(|word| ["late", "stale"].contains(word));
-    reply.extend(batch.ops.iter().map(|_| refusal.map_or(Int(17), bulk)));
+    reply.extend(batch.ops.iter().map(|_| refusal.map_or(bulk("17"), bulk)));
     let fields = match word {
         Some("granted") => vec![Int(1_767_225_600_000_001), Int(1)],
         Some("busy" | "foreign" | "closed") => vec![Int(100), bulk(RECORD)],
+        Some("unsafe") => vec![Int(60_000), Int(15_000)],
         Some("mismatch") => vec![Int(4)],
         _ => Vec::new(),
     };
@@ -138,11 +141,12 @@ fn batch() -> Batch {
 }
 
 fn inspection() -> Value {
-    let entries = || Array(vec![bulk(&format!("1767225615000 0 1 {RECORD}")); 2]);
+    let entries = || Array(vec![bulk(RECORD); 2]);
     let snapshot = |extra: [Value; 3]| {
-        Array(vec![Int(100), Int(15_000), Int(0), Int(1), Int(-1), entries(), entries(), Int(1), Array(extra.into())])
+        let table = Array(vec![Int(100), Int(15_000), Int(15_000), bulk("fine")]);
+        Array(vec![table, Int(1), Int(-1), entries(), entries(), Int(1), Array(extra.into())])
     };
-    let (counted, page) = (snapshot([Int(9), Int(9), Int(1)]), snapshot([bulk(&RECORD[..36]), bulk("1 lh1"), Int(0)]));
+    let (counted, page) = (snapshot([Int(9), Int(9), Int(1)]), snapshot([bulk(&RECORD[..36]), bulk("1 0"), Int(0)]));
     Array(vec![Int(1_767_225_600_000), counted.clone(), bulk("moved"), page, counted])
 }
 
@@ -253,8 +257,8 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn records(text in near(&[RECORD, &format!("1767225615000 0 1 {RECORD}")])) {
-        for record in [Record::decode(&text), Record::decode_entry(&text)].into_iter().flatten() {
+    fn records(text in near(&[RECORD])) {
+        if let Some(record) = Record::decode(&text) {
             prop_assert!(text.contains(&record.id) && text.ends_with(&record.label));
         }
     }
@@ -279,6 +283,12 @@ proptest! {
         let snapshots = Inspection::decode(&edited(inspection(), &edits)).into_iter().flat_map(|Inspection(snapshots)| snapshots);
         let snapshots: Vec<_> = snapshots.flatten().take(shape.copies()).collect();
         prop_assert_eq!(Status::merge(shape, "name", &snapshots).0.name, "name");
+    }
+
+    #[test]
+    fn chore_replies(edits in edits()) {
+        let reply = edited(Array(vec![Int(3), bulk("17"), Array(vec![bulk("lock:a")])]), &edits);
+        prop_assert!(Progress::decode(&reply).is_some() || !edits.is_empty());
     }
 
     #[test]

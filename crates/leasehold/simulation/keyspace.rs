@@ -45,22 +45,19 @@ impl Keyspace {
     pub fn run(&mut self, command: &str, arguments: &[&str], now_ms: i64) -> Result<Value, String> {
         let (key, rest) = (arguments[0], &arguments[1..]);
         let count = |count: usize| Value::Int(count as i64);
-        let expiry = |since: i64| self.0.get(key).map_or(-2, |entry| entry.expires_ms.map_or(-1, |at| at - since));
         Ok(match command {
             "GET" => self.text(key),
             "MGET" => Value::Array(arguments.iter().map(|key| self.text(key)).collect()),
             "EXISTS" => count(arguments.iter().filter(|key| self.0.contains_key(**key)).count()),
             "DEL" => count(arguments.iter().filter_map(|key| self.0.remove(*key)).count()),
-            "PTTL" => Value::Int(expiry(now_ms)),
-            "PEXPIRETIME" => Value::Int(expiry(0)),
-            "PEXPIRE" => self.expire_at(key, now_ms + integer(rest[0])?, now_ms),
+            "PTTL" => Value::Int(self.0.get(key).map_or(-2, |entry| entry.expires_ms.map_or(-1, |at| at - now_ms))),
             "PEXPIREAT" => self.expire_at(key, integer(rest[0])?, now_ms),
             "SET" => self.set(key, rest, now_ms)?,
             _ => {
                 let blank = if command.starts_with('H') { Data::Hash([].into()) } else { Data::Sorted([].into()) };
                 let entry = self.0.entry(key.to_owned()).or_insert(Entry { data: blank, expires_ms: None });
                 let (reply, emptied) = match &mut entry.data {
-                    Data::Hash(fields) => (on_hash(fields, command, rest), fields.is_empty()),
+                    Data::Hash(fields) => (on_hash(fields, command, rest, now_ms), fields.is_empty()),
                     Data::Sorted(members) => (on_sorted(members, command, rest), members.is_empty()),
                     Data::Text(_) => panic!("{command} is not modelled on a string"),
                 };
@@ -106,12 +103,17 @@ impl Keyspace {
     }
 }
 
-fn on_hash(fields: &mut BTreeMap<String, String>, command: &str, arguments: &[&str]) -> Result<Value, String> {
+fn on_hash(
+    fields: &mut BTreeMap<String, String>,
+    command: &str,
+    arguments: &[&str],
+    now_ms: i64,
+) -> Result<Value, String> {
     let get = |field: &&str| fields.get(*field).map_or(Value::Nil, bulk);
     Ok(match (command, arguments) {
         ("HGET", [field]) => get(field),
         ("HMGET", _) => Value::Array(arguments.iter().map(get).collect()),
-        ("HDEL", [field]) => Value::Int(fields.remove(*field).is_some().into()),
+        ("HDEL", _) => Value::Int(arguments.iter().filter_map(|field| fields.remove(*field)).count() as i64),
         ("HSET", _) => {
             let added = arguments.chunks(2).filter(|pair| fields.insert(pair[0].into(), pair[1].into()).is_none());
             Value::Int(added.count() as i64)
@@ -122,7 +124,8 @@ fn on_hash(fields: &mut BTreeMap<String, String>, command: &str, arguments: &[&s
             bulk(sum)
         }
         ("HRANDFIELD", [count, "WITHVALUES"]) => {
-            let sample = fields.iter().take(integer(count)? as usize);
+            let sample = fields.iter().cycle().skip(now_ms as usize % fields.len().max(1));
+            let sample = sample.take(fields.len().min(integer(count)? as usize));
             Value::Array(sample.flat_map(|(field, value)| [bulk(field), bulk(value)]).collect())
         }
         _ => panic!("{command} {arguments:?} is not modelled"),
@@ -134,22 +137,14 @@ fn on_sorted(members: &mut BTreeMap<String, f64>, command: &str, arguments: &[&s
         ("ZADD", [at, member]) => Value::Int(members.insert((*member).into(), score(at)?).is_none().into()),
         ("ZREM", [member]) => Value::Int(members.remove(*member).is_some().into()),
         ("ZSCORE", [member]) => members.get(*member).map_or(Value::Nil, |score| bulk(score.to_string())),
-        ("ZRANGE", [low, high, "BYSCORE", options @ ..]) => {
-            let low = score(low)?;
-            let high = high.strip_prefix('(').map_or_else(|| score(high), |open| score(open).map(f64::next_down))?;
-            let (most, with_scores) = match options {
-                [] => (usize::MAX, false),
-                ["LIMIT", "0", most] => (integer(most)? as usize, false),
-                ["LIMIT", "0", most, "WITHSCORES"] => (integer(most)? as usize, true),
-                _ => panic!("ZRANGE {arguments:?} is not modelled"),
-            };
-            let mut found: Vec<_> = members.iter().filter(|(_, score)| (low..=high).contains(score)).collect();
-            found.sort_by(|a, b| a.1.total_cmp(b.1));
-            let listed = found.into_iter().take(most).flat_map(|(member, score)| {
-                std::iter::once(bulk(member)).chain(with_scores.then(|| bulk(score.to_string())))
-            });
-            Value::Array(listed.collect())
-        }
+        ("ZRANGE", ["0", "0"]) => first_members(members, 1),
+        ("ZRANGE", ["(0", "+inf", "BYSCORE", "LIMIT", "0", most]) => first_members(members, integer(most)? as usize),
         _ => panic!("{command} {arguments:?} is not modelled"),
     })
+}
+
+fn first_members(members: &BTreeMap<String, f64>, most: usize) -> Value {
+    let mut sorted: Vec<_> = members.iter().collect();
+    sorted.sort_by(|a, b| a.1.total_cmp(b.1));
+    Value::Array(sorted.into_iter().take(most).map(|(member, _)| bulk(member)).collect())
 }

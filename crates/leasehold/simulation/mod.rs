@@ -1,10 +1,9 @@
 //! The real locks, guards, engine, rounds and scripts, run on a virtual clock against a model of Redis and of the network.
 //!
 //! [`checks`] judges every step from outside. [`random`] runs seeded schedules of faults, and [`rules`] has, for each
-//! safety rule, one of the [`scenes`], [`evidence_scenes`] or [`quorum_scenes`] that breaks a promise when that rule
-//! is taken out.
+//! safety rule, one of the [`scenes`] or their siblings that breaks a promise when that rule is taken out.
 //!
-//! The model leaves out sockets, calls that hold no lock, foreign clients, and Cluster's gossip: hosts learn one
+//! The model leaves out sockets, most calls that hold no lock, and Cluster's gossip: hosts learn one
 //! sequence of configurations, each at its own pace.
 
 mod calls;
@@ -16,6 +15,7 @@ mod evidence_scenes;
 mod faults;
 mod fuzz;
 mod keyspace;
+mod mixed_scenes;
 pub mod mutants;
 mod network;
 mod quorum_scenes;
@@ -25,6 +25,7 @@ mod scenes;
 mod scripts;
 mod server;
 mod steps;
+mod table_scenes;
 mod traffic;
 mod weather;
 mod world;

@@ -29,10 +29,13 @@ macro_rules! mutants {
 mutants! {
     DRIFT: "engine/trust.rs", "duration.saturating_sub(duration / 100 + Duration::from_millis(2))" => "duration";
     SEND_TIME: "engine/trust.rs", "self.request.sent + less_drift(lease)" => "self.arrived + less_drift(lease)";
-    FRESH_ROUND: "engine/trust.rs", "witnesses.is_fresh(self.arrived)" => "true";
+    FRESH_ROUND: "engine/trust.rs", "witnesses.is_fresh_for(lease, self.arrived)" => "true";
     FINAL_LOSS: "engine/ticket/holding.rs", "self.has_run_out(view.now)" => "false";
     NAMED_REQUEST: "engine/ticket/seeking.rs", "request.number == named" => "true";
-    WITNESS_CAP: "engine/witnesses.rs", "began + less_drift(grace)" => "Time::NEVER";
+    WITNESS_CAP: "engine/witnesses.rs", "began + less_drift(shortest_grace)" => "Time::NEVER";
+    CAP_BY_LEASE: "engine/witnesses.rs", "lease.min(own_grace)" => "own_grace";
+    FRESH_BY_LEASE: "engine/witnesses.rs", "freshness_of(lease.min(grace))" => "freshness_of(grace)";
+    MARGIN_BY_GRACE: "engine/witnesses.rs", "self.grace.map(freshness_of)" => "self.freshness()";
     SAME_PRIMARY: "engine/witnesses.rs", "self.map.primary(slot) == Some(primary)" => "true";
     MOVE_MARGIN: "engine/witnesses.rs", "self.changed + freshness + freshness / 50 <= trust" => "true";
     WRITE_BACK: "engine/quorum.rs", "grant.agreed &= self.0.is_none_or(|agreed| agreed == grant.tokens)"

@@ -12,7 +12,7 @@ use super::server::Invocation;
 use super::world::{Event, World, ms, note};
 use crate::Error;
 use crate::engine::{Failure, LinkId};
-use crate::store::{Batch, News, Push, Reply};
+use crate::store::{Batch, News, Push, Reply, slot_of_table};
 
 /// A time for each direction.
 #[derive(Clone, Copy, Debug, Default)]
@@ -153,6 +153,9 @@ impl World {
                 self.post(Message { client, host, connection, payload: Payload::Report(round, config) });
             }
             (Payload::Report(round, config), _) => self.on_witness_answer(client, round, host, config),
+            (Payload::Push(_, Push { key, news: News::Changed }), _) => {
+                self.tend(client, slot_of_table(self.setup.shape, &key).expect("nobody watches a name"));
+            }
             // The driver queues pushes apart from replies, so one can outlive its connection.
             (Payload::Push(node, push), _) => {
                 note!(self, "client {client} hears from node {node}: {push:x?}");
@@ -194,6 +197,7 @@ impl World {
     }
 
     pub fn run_script(&mut self, host: usize, command: &Cmd, asking: bool) -> Result<Value, Failure> {
+        self.evict_by_chance(host);
         let open = self.connections.iter().filter(|connection| connection.accepted && connection.host == host);
         let subscribed = open.map(|connection| Rc::clone(&self.clients[connection.client].channel)).collect();
         let server = &mut self.servers[host];

@@ -190,3 +190,22 @@ pub fn holder_is_left_with_a_minority(world: &mut World) {
     let rival = world.wait(1);
     world.expect_grant(rival, GRACE * 2, Breach::Stall);
 }
+
+/// Needs the first client's lease to be short. Its renewal takes the last node, if that is free or only offered.
+pub fn renewal_arrives_after_the_next_hold(world: &mut World) {
+    // Another kind of client has the last node at first, so that the holder never has a record there.
+    let expires = (world.servers[2].clock_ms(world.now + MOMENT * 2)).to_string();
+    world.command(2, &["SET", KEY, "theirs", "PXAT", &expires]);
+    world.plan(Duration::ZERO, Plan { wait: Duration::ZERO, ..Plan::new(0, 0, Mode::Exclusive) });
+    world.run_for(MOMENT);
+    world.cut(0, &[2], FOR_GOOD);
+    world.run_for(world.setup.leases[0] / 5);
+    world.isolate(0, FOR_GOOD);
+    world.run_for(GRACE / 4);
+    world.cut(1, &[0], FOR_GOOD);
+    world.hold(1);
+    world.isolate(1, FOR_GOOD);
+    world.cut(0, &[2], Duration::ZERO);
+    let rival = world.wait(2);
+    world.expect_grant(rival, GRACE, Breach::Stall);
+}

@@ -49,6 +49,19 @@ fn setup(seed: u64) -> (Setup, Weather) {
     if weather != Weather::Outage && random.bool() {
         setup.leases = setup.leases.map(|_| grace / pick(&mut random, &[1, 2, 3]));
     }
+    // Any mix in which no lease is longer than a grace period.
+    let longest_lease = setup.leases.into_iter().max().unwrap_or(grace);
+    setup.graces = setup.graces.map(|_| pick(&mut random, &[grace, grace, longest_lease]));
+    if setup.graces.contains(&longest_lease) {
+        setup.skews = setup.skews.map(|skew| skew.mul_f64(longest_lease.div_duration_f64(grace)));
+    }
+    let off = pick(&mut random, &[0.0, 0.0, 0.5, 1.0]);
+    setup.mirrors = setup.mirrors.map(|_| random.f64() >= off);
+    // Holders must survive the eviction of every key that has a time to live.
+    setup.evictions = match weather {
+        Weather::Storm if random.bool() => (pick(&mut random, &[0.003, 0.02, 0.2]), true),
+        _ => (pick(&mut random, &[0.0, 0.0, 0.05, 0.6]), false),
+    };
     (setup, weather)
 }
 
@@ -148,10 +161,11 @@ impl World {
                 (0..self.calls.len()).for_each(|call| self.cue(call, Some(Duration::ZERO), Cue::LetGo));
                 self.run_until(grace * 2, |world| world.calls.iter().all(|call| call.phase == Phase::Over));
                 self.run_for(grace / 10 + self.setup.latency * 10);
-                // The keys that list a parked shared holder last until its lease would have ended.
-                let parks = |call: &Call| call.mode != Mode::Exclusive && call.plan.linger > Some(Duration::ZERO);
-                if !self.calls.iter().any(parks) {
-                    self.require_only_markers(Breach::Ghost);
+                // A parked record stays until it is swept. So may what an eviction or a client without mirrors leaves.
+                let parks = |call: &Call| call.plan.linger > Some(Duration::ZERO);
+                let alike = self.setup.mirrors.iter().all(|&mirror| mirror == self.setup.mirrors[0]);
+                if !self.calls.iter().any(parks) && self.setup.evictions.0 == 0.0 && alike {
+                    self.require_no_names(Breach::Ghost);
                 }
             }
             Weather::Outage => {
@@ -172,7 +186,7 @@ impl World {
                 let plan = Plan::new(CLIENTS - 1, name, Mode::Exclusive);
                 self.plan(Duration::ZERO, Plan { wait: Duration::ZERO, hold: Some(Duration::ZERO), ..plan });
             }
-            self.run_for(self.setup.grace + ms(1000));
+            self.run_for(self.setup.graces.into_iter().max().unwrap_or_default() + ms(1000));
         }
     }
 }

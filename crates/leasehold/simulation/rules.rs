@@ -2,13 +2,15 @@
 //!
 //! The Lua is edited in place. For rules in Rust, see [`mutants`].
 
-use super::checks::Breach::{self, FalseTrust, Ghost, Loss, Overlap, Stall, Token};
+use super::checks::Breach::{self, Error, FalseTrust, Ghost, Leftover, Loss, Overlap, Stall, Token};
 use super::evidence_scenes::*;
+use super::mixed_scenes::*;
 use super::mutants::{self, Mutant};
 use super::quorum_scenes::*;
 use super::scenes::*;
 use super::scripts::Scripts;
 use super::steps::GRACE;
+use super::table_scenes::*;
 use super::world::{CLIENTS, Setup, World, ms};
 use crate::settings::Shape::{self, Cluster, Quorum, Sentinel, Single};
 
@@ -32,6 +34,19 @@ fn short_leases(shape: Shape) -> Setup {
 fn first_lease_short(shape: Shape) -> Setup {
     let mut setup = on(shape);
     setup.leases[0] = GRACE / 5;
+    setup
+}
+
+/// Every lease is short, and so is the grace period of one client.
+fn one_grace_short(shape: Shape, client: usize) -> Setup {
+    let mut setup = short_leases(shape);
+    setup.graces[client] = GRACE / 5;
+    setup
+}
+
+fn unsafe_mix(shape: Shape) -> Setup {
+    let mut setup = on(shape);
+    (setup.leases[1], setup.graces[1]) = (GRACE * 2 / 5, GRACE * 2 / 5);
     setup
 }
 
@@ -78,93 +93,127 @@ rules! {
     a_hand_off_names_its_request: hand_off_arrives_after_queueing_again, on(Single),
         Rust(mutants::NAMED_REQUEST) => Overlap;
     only_the_owner_releases: release_arrives_after_the_next_grant, on(Single),
-        Lua("and sub(value, 1, ID_LENGTH) == sub(argument, 1, ID_LENGTH) then", "then") => Overlap;
+        Lua(" and Record.belongs_to(values[at], ids[index])", "") => Overlap;
     only_the_owner_renews: renewal_arrives_after_the_next_grant, first_lease_short(Single),
-        Lua("sub(value, 1, ID_LENGTH) == id and ", "") => Overlap;
+        Lua("Record.belongs_to(value, id) and ", "") => Overlap;
     only_the_owner_finds_its_record: holder_is_cut_off, on(Single),
-        Lua("lock.sole.id == id and lock.sole or nil", "lock.sole") => Overlap;
+        Lua(" and lock.first.id == id", "") => Overlap;
     a_late_request_is_refused: acquire_arrives_after_its_release, on(Single),
-        Lua("return 'late'", "") => Ghost;
+        Lua("return nil, 'late'", "") => Ghost;
     a_late_request_is_refused_in_cluster: acquire_arrives_after_its_release, on(Cluster),
-        Lua("return 'late'", "") => Ghost;
+        Lua("return nil, 'late'", "") => Ghost;
     a_late_renewal_undoes_no_downgrade: renewal_arrives_after_a_downgrade, on(Cluster),
-        Lua("own.mode == 'x' and run.mode or own.mode", "run.mode") => Stall;
+        Lua("own.mode == 'x' and terms.mode or own.mode", "terms.mode") => Stall;
+    a_batch_grants_a_name_once: two_attempts_share_a_batch, Setup { mirrors: [false; CLIENTS], ..on(Single) },
+        Lua("free and not asked[key]", "free") => Overlap;
 
     a_new_epoch_waits_out_its_grace: restart_empty, on(Single),
-        Lua("closed_ms = grace_ms == 0 and 0 or", "closed_ms = 0 or") => Overlap;
-    a_new_replication_id_ends_the_epoch: marker_comes_back, on(Single),
-        Lua("alive = f[1] == replid", "alive = f[1]") => Overlap;
-    a_new_term_ends_the_epoch: slot_moves_away_and_back, on(Cluster),
-        Lua("not witnessed or f[2] == term", "true") => Overlap;
-    an_eviction_ends_the_epoch: eviction, on(Single),
-        Lua("f[3] == evicted and ", "") => Overlap;
-    a_first_reset_of_statistics_ends_the_epoch: eviction_is_hidden_on_a_busy_server, on(Single),
-        Lua(" and (f[12] or '') == reset", "") => Overlap;
-    a_later_reset_of_statistics_ends_the_epoch: eviction_is_hidden_by_a_second_reset, on(Single),
-        Lua(" and (tonumber(f[13]) or 0) <= tonumber(time_calls)", "") => Overlap;
+        Lua("head.began = started or call.now_ms", "head.began = 0") => Overlap;
+    a_missing_table_is_a_loss: slot_is_flushed, on(Cluster),
+        Lua("started or call.now_ms", "started or call.epochs_begun > 1 and call.now_ms or 0") => Overlap;
+    all_slots_of_a_node_wait_together: unused_slot_is_wanted_after_the_grace, on(Cluster),
+        Lua("elseif call.home_tag and call.term then", "elseif false then") => Stall;
+    a_new_replication_id_ends_the_epoch: table_comes_back, on(Single),
+        Lua("current = replid == call.replid", "current = replid") => Overlap;
+    a_new_term_ends_the_epoch: failover_there_and_back, on(Sentinel),
+        Lua("term == call.term or not call.term", "true") => Overlap;
+    a_node_checks_its_own_term: slot_returns_unnoticed_with_an_old_table, on(Cluster),
+        Lua("elseif call.wrong_term then", "elseif false then") => Overlap;
     a_replica_confirms_nothing: demoted_primary_takes_writes, on(Single),
-        Lua("info_field(info, 'role:') ~= 'master'", "false") => Overlap;
-    no_shortcut_after_an_eviction: eviction, on(Single),
-        Lua("evicted ~= '0' or ", "") => Overlap;
+        Lua("Call.info_field(info, 'role:') ~= 'master'", "false") => Overlap;
+    only_a_fresh_round_begins_an_epoch: client_with_an_old_term_keeps_asking, on(Sentinel),
+        Lua("call.term and not Call.has(call, 'f')", "false") => Stall;
+
     no_shortcut_after_a_flush: uncounted_flush, on(Single),
-        Lua("match(calls, '^calls=(%d+)') == (counted or '0')", "true") => Overlap;
-    no_shortcut_after_a_flush_of_an_older_clients_lock: flush_of_an_epoch_without_a_ledger, on(Single),
-        Lua("'flushall flushdb", "'flushdb") => Overlap;
+        Lua("string.match(counted, '^calls=(%d+)') == (ledger.count or '0')", "true") => Overlap;
     no_shortcut_if_an_epoch_went_uncounted: uncounted_flush_of_an_uncounted_epoch, on(Single),
-        Lua("find(calls, 'rejected_calls=0,', 1, true)", "true") => Overlap;
-    no_shortcut_for_a_prefix_that_lost_its_marker: marker_is_deleted_with_the_lock, on(Single),
-        Lua("counted and listed and not slot.epoch", "false") => Overlap;
+        Lua("string.find(counted, 'rejected_calls=0,', 1, true)", "true") => Overlap;
+    no_shortcut_for_a_prefix_that_lost_its_table: table_is_evicted, on(Single),
+        Lua(" and not ledger.last_epoch", "") => Overlap;
     no_shortcut_after_a_reset_of_statistics: statistics_are_reset_after_a_flush, on(Single),
-        Lua(" and not has_run('config|resetstat')", "") => Overlap;
+        Lua(" and not has_run(info, 'config|resetstat')", "") => Overlap;
     no_shortcut_for_a_former_replica: uncounted_promotion, on(Single),
-        Lua("info_field(history, 'total_net_repl_input_bytes:') == '0'", "true") => Overlap;
+        Lua("Call.info_field(info, 'total_net_repl_input_bytes:') == '0'", "true") => Overlap;
     no_shortcut_after_a_promotion: failover_behind_one_address, on(Single),
-        Lua("'replicaof slaveof", "'slaveof") => Overlap;
+        Lua("has_run(info, 'replicaof') or ", "") => Overlap;
     no_shortcut_under_witnesses: promoted_replica_restarts_while_witnesses_lag, on(Sentinel),
-        Lua("if not witnessed and run_id", "if run_id") => Overlap;
+        Lua("local ledger = not call.term and ", "local ledger = ") => Overlap;
     the_shortcut_distrusts_a_second_of_uptime: restart_as_the_second_turns, on(Single),
         Lua("(uptime_s - 1)", "uptime_s") => Overlap;
-    no_epoch_cuts_a_grace_period_short: replica_attaches_during_the_grace, on(Single),
-        Lua("now_ms < slot.began + grace_ms", "false") => Overlap;
-    a_nodes_marker_covers_only_the_slots_it_lists: slot_moves_after_a_flush, on(Cluster),
-        Lua("tonumber(first) <= number and number <= tonumber(last)", "true") => Overlap;
-    a_nodes_marker_covers_no_slot_twice: slot_is_flushed, on(Cluster),
-        Lua("call('HGET', node_key, digits(number)) == node.epoch", "false") => Overlap;
-    a_nodes_new_marker_learns_which_slots_are_used: slot_is_flushed_long_after_the_lowest, on(Cluster),
-        Lua("node_epoch = try('HGET', node_key, 'epoch')", "") => Overlap;
-    a_node_checks_its_own_term_beside_a_live_marker: slot_returns_unnoticed_with_its_marker, on(Cluster),
-        Lua("own_term ~= term", "false") => Overlap;
-    only_a_fresh_round_begins_an_epoch: client_with_an_old_term_keeps_asking, on(Sentinel),
-        Lua("if witnessed and not fresh then", "if false then") => Stall;
-    an_unseen_grant_waits_out_the_grace_too: unseen_grant_comes_back, first_clock_ahead(Sentinel),
-        Lua("if own and slot.closed_ms > 0 then", "if false then") => Overlap;
-    no_hand_off_to_an_older_epochs_waiter: cancelled_waiter_comes_back, first_clock_ahead(Sentinel),
-        Lua("waiter.epoch ~= slot.epoch or ", "") => Ghost;
+    a_first_replica_ends_no_epoch: first_replica_attaches, on(Single),
+        Lua("ledger and tbl.epoch and Ledger.has_kept(ledger, tbl.epoch)", "false") => Stall;
+    only_the_process_that_began_an_epoch_continues_it: table_comes_back, on(Single),
+        Lua("ledger.last_epoch == epoch and ", "") => Overlap;
+    a_former_replica_continues_no_epoch: managed_failover_there_and_back, on(Single),
+        Lua("== epoch and was_never_a_replica(ledger.info)", "== epoch") => Overlap;
 
-    no_reclaim_once_the_epoch_is_open: reclaim_arrives_after_new_grants, on(Single),
-        Lua("(slot.closed_ms == 0 and not quorum)", "false") => Ghost;
-    no_reclaim_within_an_epoch: key_is_deleted_by_hand, on(Quorum(3)),
-        Lua("(run.epoch == slot.epoch or ", "(") => FalseTrust;
-    a_reclaim_displaces_an_older_epochs_record: released_holder_comes_back, on(Single),
-        Lua("if slot.closed_ms > 0 and lock.used > 0 and", "if false and") => Loss;
-    a_reclaim_spares_this_epochs_records: two_holders_reclaim, on(Single),
-        Lua("and lock.epoch ~= slot.epoch and lock.epoch ~= ANY_EPOCH then", "then") => Loss;
-    a_reclaim_spares_records_of_any_epoch: visit_arrives_after_the_migration, on(Cluster),
-        Lua(" and lock.epoch ~= ANY_EPOCH then", " then") => Loss;
-    a_reclaim_displaces_only_offers: renewal_arrives_after_the_next_grant, first_lease_short(Quorum(3)),
-        Lua("if lock.state ~= 'o' then", "if false then") => Overlap;
-    only_entries_of_the_keys_generation_hold_it: dead_readers_entry_outlives_its_key, on(Single),
-        Lua(" and entry.ref == lock.generation", "") => Overlap;
-    nobody_joins_an_older_epochs_summary: summary_outlives_its_entries, first_clock_ahead(Sentinel),
-        Lua("return lock.generation and lock.epoch ~= slot.epoch", "return false and lock.epoch") => Stall;
+    the_table_excludes_without_the_mirror: mirror_is_evicted, on(Single),
+        Lua("tbl.open and not values[index - first + 1]", "tbl.open") => Overlap;
+    a_mirror_without_a_record_is_overwritten: mirror_outlives_its_record, on(Single),
+        Lua("value == call.mirror and 'ours' or 'foreign'", "'foreign'") => Stall;
+    a_renewal_restores_the_mirror: foreign_client_comes_after_an_eviction, on(Single),
+        Lua("done = Mirror.create(call, key, terms.expires_text)", "") => Overlap;
+    a_foreign_key_ends_a_hold: foreign_client_takes_an_evicted_mirror, on(Single),
+        Lua("not record or lock.mirror == 'foreign'", "not record") => FalseTrust;
+    a_release_spares_a_foreign_key: foreign_client_takes_an_evicted_mirror, on(Single),
+        Lua(" and (not mirror or mirror == call.mirror)", "") => Overlap;
+    a_foreign_key_blocks_a_grant: foreign_client_takes_an_evicted_mirror, on(Single),
+        Lua(" or lock.mirror == 'foreign' or first_waiter", " or first_waiter") => Overlap;
+    dead_holders_are_found_in_the_table: holder_of_a_permit_dies_on_a_cache, on(Single),
+        Lua("lock.check_at < call.now_ms or ", "") => Stall;
+    calls_sweep_the_table: holder_dies_beside_other_work, on(Single),
+        Lua("require('sweep').in_passing(call, swept)", "") => Leftover;
+    a_table_notes_when_it_drops_a_holder: dead_holder_is_dropped, on(Single),
+        Lua("    lock.table.unsettled = true\n", "") => FalseTrust;
+
+    an_older_record_lasts_through_the_grace: renewals_are_lost_with_the_primary, on(Single),
+        Lua("  return tbl.closed_ms == 0\n", "return tbl.closed_ms == 0 or record.expires < call.now_ms\n") => Loss;
+    an_older_record_ends_with_the_grace: unseen_grant_is_broken_and_comes_back, first_clock_ahead(Sentinel),
+        Lua("  return tbl.closed_ms == 0\n", "return record.expires < call.now_ms\n") => Token;
+    an_older_record_agrees_no_token: release_is_repeated_on_a_snapshot, Setup::new(Quorum(3), ms(2000)),
+        Lua("  return tbl.closed_ms == 0\n", "return record.expires < call.now_ms\n") => Token;
+    a_parked_record_outlasts_its_epoch: parked_name_meets_a_new_epoch, on(Single),
+        Lua(" or record.state == 'p' or call.grace_ms", " or call.grace_ms") => Overlap;
+    an_unseen_grant_waits_out_the_grace_too: unseen_grant_comes_back, first_clock_ahead(Sentinel),
+        Lua("local own = tbl.open and ", "local own = ") => Overlap;
+    no_hand_off_to_an_older_epochs_waiter: cancelled_waiter_comes_back, first_clock_ahead(Sentinel),
+        Lua("waiter.epoch ~= lock.table.epoch or ", "") => Ghost;
+    no_write_back_once_the_epoch_is_open: reclaim_arrives_after_new_grants, on(Single),
+        Lua("(tbl.closed_ms == 0 and not terms.quorum)", "false") => Ghost;
+    no_write_back_within_an_epoch: record_is_deleted_by_hand, on(Quorum(3)),
+        Lua("terms.seen_epoch == tbl.epoch or ", "") => FalseTrust;
+    a_write_back_goes_beside_an_older_record: released_holder_comes_back, on(Single),
+        Lua("  if not Holders.is_compatible(lock, mode) then", "if not Holders.has_room(lock, mode) then") => Loss;
+    a_write_back_displaces_only_offers: renewal_arrives_after_the_next_hold, first_lease_short(Quorum(3)),
+        Lua("lock.offers == lock.count and ", "") => Overlap;
+
+    a_short_grace_is_refused_beside_a_long_lease: short_grace_meets_a_long_lease, unsafe_mix(Single),
+        Lua("longest > grace and ", "false and ") => Overlap;
+    a_new_epoch_remembers_each_lease_anew: short_grace_meets_a_long_lease, unsafe_mix(Single),
+        Lua("tbl.settings = require('settings').prolong(call, tbl.settings)", "") => Overlap;
+    a_long_lease_is_refused_beside_a_short_grace: long_lease_meets_a_short_grace, unsafe_mix(Single),
+        Lua("lease > shortest and ", "false and ") => Overlap;
+    a_renewals_lease_always_counts: short_grace_comes_first_after_a_flush, unsafe_mix(Single),
+        Lua("(terms.renews or not conflict) then\n    text", "not conflict then text") => Overlap;
+    a_mix_is_refused_across_a_nodes_slots: unsafe_mix_shares_no_slot, unsafe_mix(Cluster),
+        Lua("call.home_tag and conflict_on_node(call, batch, terms)", "false") => Error;
+    the_first_grace_to_pass_opens_for_all: long_grace_begins_the_epoch,
+        Setup { graces: [GRACE * 3, GRACE, GRACE, GRACE], ..on(Single) },
+        Lua("head.open and 'open' or 'closed'", "'closed'") => Stall;
+    trust_ends_a_lease_after_the_last_round: holder_stays_with_the_deposed_primary, one_grace_short(Sentinel, 1),
+        Rust(mutants::CAP_BY_LEASE) => Overlap;
+    freshness_follows_the_lease: holder_moves_at_the_last_moment, one_grace_short(Sentinel, 0),
+        Rust(mutants::FRESH_BY_LEASE) => Overlap;
+    the_margin_follows_the_grace: holder_moves_at_the_last_moment, first_lease_short(Sentinel),
+        Rust(mutants::MARGIN_BY_GRACE) => Overlap;
 
     a_round_needs_a_majority: holder_stays_with_the_deposed_primary, on(Sentinel),
         Rust(mutants::MAJORITY_OF_WITNESSES) => Overlap;
-    trust_ends_a_grace_period_after_the_last_round: holder_stays_with_the_deposed_primary, on(Sentinel),
+    trust_needs_a_recent_round: holder_stays_with_the_deposed_primary, on(Sentinel),
         Rust(mutants::WITNESS_CAP) => Overlap;
     a_round_backs_only_the_primary_that_it_names: holder_hears_of_a_primary_out_of_reach, on(Sentinel),
         Rust(mutants::SAME_PRIMARY) => Overlap;
-    a_grant_needs_a_fresh_round: waiter_stays_with_the_deposed_primary, short_leases(Sentinel),
+    a_grant_needs_a_fresh_round: holder_moves_and_its_waiter_stays, on(Sentinel),
         Rust(mutants::FRESH_ROUND) => Overlap;
     a_holder_moves_only_with_a_margin: holder_moves_at_the_last_moment, on(Sentinel),
         Rust(mutants::MOVE_MARGIN) => Overlap;
@@ -173,21 +222,17 @@ rules! {
         Rust(mutants::MAJORITY_OF_COPIES) => Overlap;
 
     tokens_pass_the_high_water_mark: readers_are_granted_together, on(Single),
-        Lua("max(now_us, mark + 1)", "now_us") => Token;
+        Lua("max(call.now_us, call.highest_token + 1)", "call.now_us") => Token;
     a_shared_token_passes_the_mark_of_every_slot: two_slots_share_a_token, on(Cluster),
-        Lua("highest_mark = slot.token", "") => Token;
+        Lua("call.highest_token + 1", "tbl.token + 1") => Token;
     a_quorums_token_is_written_back: majorities_differ, first_clock_ahead(Quorum(3)),
         Rust(mutants::WRITE_BACK) => Token;
     a_commit_raises_the_high_water_mark: majorities_differ, first_clock_ahead(Quorum(3)),
-        Lua("  note_tokens(token, run.span)\n      return", "  return") => Token;
+        Lua("Tables.note_tokens(call, tbl, tokens[index], terms.span)", "") => Token;
     a_commit_needs_its_offer: offers_expire_before_their_commit, on(Quorum(3)),
-        Lua("not own or own.epoch ~= slot.epoch or tonumber(own.token) > tonumber(token)", "false") => Token;
+        Lua("not own or own.epoch ~= tbl.epoch or own.token > token", "false") => Token;
     a_commit_spares_a_later_offer: acquire_and_commit_arrive_after_a_flush, on(Quorum(3)),
-        Lua(" or tonumber(own.token) > tonumber(token)", "") => Token;
-    a_plain_commit_spares_a_later_offer: acquire_and_commit_arrive_after_a_flush, on(Quorum(3)),
-        Lua("tonumber(offer) <= tonumber(token)", "true") => Token;
-    an_older_epochs_grant_gets_a_new_token: unseen_grant_is_broken_and_comes_back, first_clock_ahead(Sentinel),
-        Lua("if own.epoch ~= slot.epoch then", "if false then") => Token;
+        Lua(" or own.token > token", "") => Token;
 
     an_expired_holder_agrees_no_token: expired_holder_releases_a_majority, on(Quorum(3)),
         Rust(mutants::NO_TOKEN_AFTER_RENEWAL) => Token;
@@ -196,11 +241,9 @@ rules! {
     no_token_is_agreed_across_a_flush: renewal_and_release_arrive_after_a_flush, on(Quorum(3)),
         Rust(mutants::NO_TOKEN_AFTER_RENEWAL) => Token;
     an_agreed_token_passes_the_released_records: release_finds_a_later_hand_off, on(Quorum(3)),
-        Lua("tonumber(own.token) < next_token", "true") => Token;
-    an_older_epochs_record_agrees_no_token: release_is_repeated_on_a_snapshot, Setup::new(Quorum(3), ms(2000)),
-        Lua("own and own.epoch == slot.epoch and", "own and") => Token;
+        Lua("own.token < agreed_token", "true") => Token;
     a_grant_with_an_agreed_token_is_no_offer: renewal_arrives_after_a_hand_off, on(Quorum(3)),
-        Lua("quorum and not agreed and 'o'", "quorum and 'o'") => Overlap;
+        Lua("and not agreed and 'o'", "and 'o'") => Overlap;
 }
 
 #[test]
@@ -212,8 +255,9 @@ fn no_hand_off_by_a_deposed_primary_is_used() {
 }
 
 #[test]
-fn a_slot_that_returns_unnoticed_and_empty_waits() {
-    expect(None, None, on(Cluster), slot_returns_unnoticed_and_empty);
+fn holders_write_back_beside_each_other() {
+    expect(None, None, on(Single), two_holders_reclaim);
+    expect(None, None, on(Cluster), visit_arrives_after_the_migration);
 }
 
 #[test]

@@ -12,7 +12,6 @@ use super::network::Ways;
 use super::steps::{AT_ONCE, GRACE, KEY, MOMENT};
 use super::world::{FOR_GOOD, World, ms};
 use crate::Mode;
-use crate::store::tag_of;
 
 const PERMIT: Mode = Mode::Permits { taken: 1, of: 2 };
 
@@ -32,28 +31,14 @@ pub fn restart_as_the_second_turns(world: &mut World) {
     });
 }
 
-pub fn flush_of_an_epoch_without_a_ledger(world: &mut World) {
-    world.forget_holder(|world| {
-        world.servers[0].life.commands.remove("hincrbyfloat");
-        world.inject(Fault::Flush(0));
-    });
-}
-
-pub fn eviction(world: &mut World) {
-    world.forget_holder(|world| world.inject(Fault::Evict(0, Some(KEY.into()))));
-}
-
 pub fn failover_behind_one_address(world: &mut World) {
     world.forget_holder(|world| world.inject(Fault::FailOver(0, AT_ONCE)));
 }
 
-pub fn marker_comes_back(world: &mut World) {
+pub fn table_comes_back(world: &mut World) {
     world.hold_briefly(2);
     world.inject(Fault::Save(0));
-    world.forget_holder(|world| {
-        world.restart_now(0, true);
-        world.keep_busy(0);
-    });
+    world.forget_holder(|world| world.restart_now(0, true));
 }
 
 pub fn released_holder_comes_back(world: &mut World) {
@@ -72,18 +57,6 @@ pub fn two_holders_reclaim(world: &mut World) {
     world.holders_must_survive = true;
     world.restart_now(0, false);
     world.run_for(GRACE * 2);
-}
-
-/// Both holders reclaim. In the next epoch one displaces the other, which is cut off with most of its trust left.
-pub fn replica_attaches_during_the_grace(world: &mut World) {
-    world.hold_as(0, PERMIT);
-    world.hold_as(1, PERMIT);
-    world.restart_now(0, false);
-    world.run_for(GRACE * 3 / 4);
-    world.isolate(1, FOR_GOOD);
-    world.inject(Fault::NewReplid(0));
-    let rival = world.ask_for(2, PERMIT);
-    world.expect_grant(rival, GRACE * 2, Breach::Stall);
 }
 
 pub fn grant_arrives_slowly(world: &mut World) {
@@ -124,28 +97,12 @@ pub fn release_arrives_after_the_next_grant(world: &mut World) {
     world.wait(2);
 }
 
-/// Needs the first client's lease to be short. On a quorum its renewal looks like a reclaim to the last node.
-pub fn renewal_arrives_after_the_next_grant(world: &mut World) {
-    let last = world.setup.shape.copies() - 1;
-    world.hold(0);
-    world.run_for(MOMENT);
-    world.isolate(0, FOR_GOOD);
-    world.inject(Fault::NewReplid(last));
-    world.run_for(GRACE / 4);
-    world.cut(1, &[0][..last.min(1)], FOR_GOOD);
-    world.hold(1);
-    world.isolate(1, FOR_GOOD);
-    world.cut(0, &[last], Duration::ZERO);
-    let rival = world.wait(2);
-    world.expect_grant(rival, GRACE, Breach::Stall);
-}
-
-pub fn key_is_deleted_by_hand(world: &mut World) {
+pub fn record_is_deleted_by_hand(world: &mut World) {
     let holder = world.hold(0);
     // The first node of a quorum keeps its copy.
     for host in world.setup.shape.spare()..world.setup.shape.copies() {
         world.run_for(MOMENT);
-        world.servers[host].data.0.remove(KEY);
+        world.table(host).remove(KEY);
     }
     let told = world.run_until(GRACE / 4, |world| world.calls[holder].lost);
     world.require(told, Breach::FalseTrust, "the holder is not told at its next renewal");
@@ -156,7 +113,7 @@ pub fn acquire_arrives_after_its_release(world: &mut World) {
     world.inject(Fault::Stall(0, Ways::both(ms(3000))));
     world.plan(Duration::ZERO, Plan { hold: Some(MOMENT), ..Plan::new(0, 0, Mode::Exclusive) });
     world.run_for(ms(3100));
-    world.require_only_markers(Breach::Ghost);
+    world.require_no_names(Breach::Ghost);
 }
 
 pub fn reclaim_arrives_after_new_grants(world: &mut World) {
@@ -172,16 +129,6 @@ pub fn reclaim_arrives_after_new_grants(world: &mut World) {
     world.ask_for(3, PERMIT);
 }
 
-/// Two readers reclaim, and the entry of a third, which is dead, then expires beside theirs.
-pub fn dead_readers_entry_outlives_its_key(world: &mut World) {
-    let [first, ..] = [0, 1, 2].map(|client| world.hold_as(client, Mode::Shared));
-    world.inject(Fault::Crash(2));
-    world.inject(Fault::Evict(0, Some(KEY.into())));
-    world.run_for(GRACE * 3 / 2);
-    world.wait(3);
-    world.let_go(first);
-}
-
 pub fn readers_are_granted_together(world: &mut World) {
     let writer = world.hold(0);
     world.ask_for(1, Mode::Shared);
@@ -192,10 +139,10 @@ pub fn readers_are_granted_together(world: &mut World) {
 /// The second slot of the batch has given out tokens ahead of the clock, as a busy one does.
 pub fn two_slots_share_a_token(world: &mut World) {
     world.hold_briefly(0);
-    let marker = format!("leasehold:{{{}}}:epoch:lock:", tag_of(world.slot(0)));
-    let now_ms = world.servers[0].clock_ms(world.now);
-    let mark = ((now_ms + 40) * 1000).to_string();
-    world.servers[0].data.run("HSET", &[&marker, "token", &mark], now_ms).expect("the marker is a hash");
+    world.plan(Duration::ZERO, Plan { hold: Some(Duration::ZERO), ..Plan::new(0, 3, Mode::Exclusive) });
+    world.run_for(MOMENT);
+    let mark = (world.servers[0].clock_ms(world.now) + 40) * 1000;
+    world.table(0).insert("token".into(), mark.to_string());
     let first = world.hold(0);
     world.cue(first, Some(Duration::ZERO), Cue::LetGo);
     world.plan(Duration::ZERO, Plan::new(0, 3, Mode::Exclusive));
@@ -261,8 +208,8 @@ pub fn deposed_primary_hands_off_to_a_waiter_who_moves(world: &mut World) {
 pub fn holder_moves_at_the_last_moment(world: &mut World) {
     world.hold(0);
     world.cut(0, &[0], FOR_GOOD);
-    world.inject(Fault::Pause(0, GRACE - ms(250)));
-    world.run_for(GRACE - ms(350));
+    world.inject(Fault::Pause(0, world.setup.leases[0] - ms(250)));
+    world.run_for(world.setup.leases[0] - ms(350));
     world.wait(1);
     world.cut(1, &[1, 2, 3, 4], FOR_GOOD);
     world.depose();
@@ -281,54 +228,6 @@ pub fn unseen_grant_comes_back(world: &mut World) {
     world.isolate(1, FOR_GOOD);
     world.depose();
     world.run_for(GRACE);
-}
-
-/// The target has the highest configuration epoch already, so the slot's arrival does not change its term.
-pub fn slot_moves_after_a_flush(world: &mut World) {
-    // With slot zero, the target keeps its marker in the same place when the other arrives.
-    world.move_slot(0);
-    world.inject(Fault::Flush(2));
-    world.warm_up();
-    world.forget_holder(|world| {
-        world.inject(Fault::Flush(0));
-        world.move_slot(world.slot(0));
-    });
-}
-
-pub fn slot_moves_away_and_back(world: &mut World) {
-    // The node's marker is begun by another slot, and so takes this one for unused.
-    world.inject(Fault::Flush(0));
-    world.plan(Duration::ZERO, Plan::new(3, 3, Mode::Exclusive));
-    world.run_for(MOMENT);
-    world.move_slot(world.slot(0));
-    let rival = world.wait(2);
-    world.expect_grant(rival, GRACE + MOMENT, Breach::Stall);
-    world.let_go(rival);
-    world.forget_holder(|world| {
-        world.inject(Fault::Flush(2));
-        world.move_slot(world.slot(0));
-    });
-}
-
-/// Most witnesses never hear that the slot was away, where it lost its keys or only the lock's.
-fn slot_returns_unnoticed(world: &mut World, loss: Fault) {
-    let lags = [ms(0), FOR_GOOD, ms(0), FOR_GOOD, FOR_GOOD];
-    let migration = Migration { slot: world.slot(0), pace: ms(1), lags };
-    world.hold(0);
-    world.isolate(0, FOR_GOOD);
-    for fault in [Fault::Migrate(migration), loss, Fault::Migrate(migration)] {
-        world.inject(fault);
-        world.run_for(MOMENT);
-    }
-    world.wait(1);
-}
-
-pub fn slot_returns_unnoticed_and_empty(world: &mut World) {
-    slot_returns_unnoticed(world, Fault::Flush(2));
-}
-
-pub fn slot_returns_unnoticed_with_its_marker(world: &mut World) {
-    slot_returns_unnoticed(world, Fault::Evict(2, Some(KEY.into())));
 }
 
 /// The longest outage that a holder is promised to survive, of a primary that refuses nothing and answers nothing.
@@ -382,7 +281,7 @@ pub fn unseen_grant_is_broken_and_comes_back(world: &mut World) {
     world.expect_grant(slow, GRACE * 2, Breach::Stall);
 }
 
-/// In Cluster, where a new marker does not learn which of the holder's requests are late.
+/// In Cluster, where a new table does not learn which of the holder's requests are late.
 pub fn renewal_arrives_after_a_downgrade(world: &mut World) {
     let holder = world.hold(0);
     world.delay_requests(0, FOR_GOOD);
@@ -407,7 +306,7 @@ pub fn visit_arrives_after_the_migration(world: &mut World) {
     let to_target = world.clients[0].links[2].expect("it is connected");
     world.connections[to_target].stalled_until.out = FOR_GOOD;
     world.inject(Fault::Migrate(Migration { slot: world.slot(0), pace: FOR_GOOD, lags: AT_ONCE }));
-    while world.servers[0].data.0.keys().any(|key| key.ends_with(KEY)) {
+    while world.servers[0].data.0.keys().any(|key| *key == world.table_key()) {
         world.migrate();
     }
     world.run_for(GRACE / 5 + MOMENT);
@@ -419,21 +318,6 @@ pub fn visit_arrives_after_the_migration(world: &mut World) {
     world.run_for(GRACE);
 }
 
-/// Needs the first clock to be ahead, so that the dead readers' summary outlasts the grace period.
-pub fn summary_outlives_its_entries(world: &mut World) {
-    for client in [0, 1] {
-        world.hold_as(client, Mode::Shared);
-        world.inject(Fault::Crash(client));
-    }
-    world.inject(Fault::Evict(0, Some(format!("leasehold:{{0}}:records:{KEY}"))));
-    world.inject(Fault::Replicate(0));
-    world.inject(Fault::FailOver(0, AT_ONCE));
-    let reader = world.ask_for(2, Mode::Shared);
-    world.expect_grant(reader, GRACE * 2, Breach::Stall);
-    world.let_go(reader);
-    world.hold(3);
-}
-
 /// It has renewed on the deposed primary all along, and cannot reach the one that the witnesses then name.
 pub fn holder_hears_of_a_primary_out_of_reach(world: &mut World) {
     world.hold(0);
@@ -442,4 +326,67 @@ pub fn holder_hears_of_a_primary_out_of_reach(world: &mut World) {
     world.depose();
     let rival = world.wait(1);
     world.expect_grant(rival, GRACE * 2, Breach::Stall);
+}
+
+/// The first primary never hears that it was deposed, and so keeps its replication id.
+pub fn failover_there_and_back(world: &mut World) {
+    let replid = world.servers[0].life.replid;
+    world.depose();
+    let holder = world.wait(0);
+    world.expect_grant(holder, GRACE * 2, Breach::Stall);
+    world.isolate(0, FOR_GOOD);
+    world.inject(Fault::FailOver(0, AT_ONCE));
+    world.servers[0].life.replid = replid;
+    world.wait(1);
+}
+
+/// The table comes back without the renewals that followed it to the target. Most witnesses never hear that it was away.
+pub fn slot_returns_unnoticed_with_an_old_table(world: &mut World) {
+    let lags = [ms(0), FOR_GOOD, ms(0), FOR_GOOD, FOR_GOOD];
+    world.hold(0);
+    world.inject(Fault::Migrate(Migration { slot: world.slot(0), pace: FOR_GOOD, lags }));
+    while world.servers[0].data.0.contains_key(&world.table_key()) {
+        world.migrate();
+    }
+    world.inject(Fault::Save(2));
+    world.run_for(GRACE / 2);
+    world.isolate(0, FOR_GOOD);
+    world.restart_now(2, true);
+    while world.migration.is_some() {
+        world.migrate();
+    }
+    world.inject(Fault::Migrate(Migration { slot: world.slot(0), pace: ms(1), lags }));
+    world.run_for(MOMENT);
+    world.wait(1);
+    world.run_for(GRACE);
+}
+
+pub fn two_attempts_share_a_batch(world: &mut World) {
+    world.hold_briefly(0);
+    for _ in 0..2 {
+        world.plan(Duration::ZERO, Plan { wait: Duration::ZERO, ..Plan::new(0, 0, Mode::Exclusive) });
+    }
+}
+
+/// Needs the first client's lease to be short.
+pub fn renewal_arrives_after_the_next_grant(world: &mut World) {
+    world.hold(0);
+    world.isolate(0, FOR_GOOD);
+    world.run_for(GRACE / 4);
+    world.hold(1);
+    world.isolate(1, FOR_GOOD);
+    world.isolate(0, Duration::ZERO);
+    let rival = world.wait(2);
+    world.expect_grant(rival, GRACE, Breach::Stall);
+}
+
+/// The waiter's round is not fresh when the holder's record expires on the old primary, but would last half a lease.
+pub fn holder_moves_and_its_waiter_stays(world: &mut World) {
+    world.hold(0);
+    world.cut(0, &[0], FOR_GOOD);
+    world.run_for(GRACE * 7 / 10);
+    world.wait(1);
+    world.cut(1, &[1, 2, 3, 4], FOR_GOOD);
+    world.depose();
+    world.run_for(GRACE / 2);
 }

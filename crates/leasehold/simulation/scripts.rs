@@ -22,7 +22,6 @@ const PRELUDE: &str = "
     end }
     redis.acl_check_cmd = allows
     redis.error_reply = function(text) error(text, 0) end
-    KEYS, ARGV = {}, {}
     local function refuse(_, name) error('no global variable ' .. name) end
     setmetatable(_G, { __index = refuse, __newindex = refuse })";
 
@@ -36,16 +35,17 @@ pub struct Scripts {
 
 impl Scripts {
     pub fn new() -> Rc<Self> {
-        Self::compile(BATCH_SCRIPT).expect("the scripts compile")
+        Self::compile(BATCH_SCRIPT, INSPECT_SCRIPT).expect("the scripts compile")
     }
 
     /// The scripts with a rule taken out, by putting `replacement` in the place of `text`.
     pub fn edited(text: &str, replacement: &str) -> Rc<Self> {
         assert_eq!(BATCH_SCRIPT.matches(text).count(), 1, "the batch script must have {text:?} once");
-        Self::compile(&BATCH_SCRIPT.replace(text, replacement)).expect("the edited script compiles")
+        Self::compile(&BATCH_SCRIPT.replace(text, replacement), &INSPECT_SCRIPT.replace(text, replacement))
+            .expect("the edited script compiles")
     }
 
-    fn compile(batch: &str) -> mlua::Result<Rc<Self>> {
+    fn compile(batch: &str, inspect: &str) -> mlua::Result<Rc<Self>> {
         let (lua, server) = (Lua::new(), Rc::<RefCell<Server>>::default());
         let bound = Rc::clone(&server);
         let call = lua.create_function(move |lua, words| call(lua, &mut bound.borrow_mut(), &words))?;
@@ -54,8 +54,10 @@ impl Scripts {
             Ok(command != "HINCRBYFLOAT" || !bound.borrow().denies_counting)
         })?;
         lua.load(PRELUDE).call::<()>((call, allows))?;
-        let load = |name, script: &str| lua.load(script.replacen("#!", "--", 1)).set_name(name).into_function();
-        Ok(Rc::new(Self { batch: load("=batch", batch)?, inspect: load("=inspect", INSPECT_SCRIPT)?, lua, server }))
+        // Redis builds the modules anew for each call. They keep no state, so here once is enough.
+        let main_of = |script: &str| script.replacen("#!", "--", 1).replace("')(ARGV)", "')");
+        let load = |name, script| lua.load(main_of(script)).set_name(name).eval::<Function>();
+        Ok(Rc::new(Self { batch: load("=batch", batch)?, inspect: load("=inspect", inspect)?, lua, server }))
     }
 
     /// Runs an `EVALSHA` of the batch script or of the inspection script.
@@ -74,7 +76,7 @@ impl Scripts {
             return Err(read_only());
         }
         std::mem::swap(server, &mut self.server.borrow_mut());
-        let reply = self.invoke(script, keys, arguments);
+        let reply = self.invoke(script, arguments);
         std::mem::swap(server, &mut self.server.borrow_mut());
         reply.map_err(|error| match error.to_string().lines().next().unwrap_or_default() {
             text if text.contains("READONLY") => read_only(),
@@ -82,11 +84,8 @@ impl Scripts {
         })
     }
 
-    fn invoke(&self, script: &Function, keys: &[&str], arguments: &[&str]) -> mlua::Result<Value> {
-        let globals = self.lua.globals();
-        globals.raw_set("KEYS", self.lua.create_sequence_from(keys.iter().copied())?)?;
-        globals.raw_set("ARGV", self.lua.create_sequence_from(arguments.iter().copied())?)?;
-        from_lua(script.call(())?)
+    fn invoke(&self, script: &Function, arguments: &[&str]) -> mlua::Result<Value> {
+        from_lua(script.call(self.lua.create_sequence_from(arguments.iter().copied())?)?)
     }
 }
 

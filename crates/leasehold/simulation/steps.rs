@@ -1,11 +1,15 @@
 //! The steps that scenes are written in.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
+
+use redis::Value;
 
 use super::calls::{Cue, Plan};
 use super::checks::Breach;
-use super::deployment::{HOSTS, Lags, Migration};
+use super::deployment::{HOSTS, Lags};
 use super::faults::Fault;
+use super::keyspace::Data;
 use super::network::Ways;
 use super::world::{FOR_GOOD, World, ms};
 use crate::Mode;
@@ -70,9 +74,24 @@ impl World {
         self.inject(Fault::Restart { host, down: Duration::ZERO, from_snapshot });
     }
 
-    /// Other prefixes make more calls than the host had seen, so its count of them is not found to have fallen.
-    pub fn keep_busy(&mut self, host: usize) {
-        (0..1000).for_each(|_| self.servers[host].life.count("time"));
+    /// The fields of the table that keeps the first name on `host`.
+    pub fn table(&mut self, host: usize) -> &mut BTreeMap<String, String> {
+        let key = self.table_key();
+        match self.servers[host].data.0.get_mut(&key).map(|entry| &mut entry.data) {
+            Some(Data::Hash(fields)) => fields,
+            other => panic!("host {host} has {other:?} for a table"),
+        }
+    }
+
+    pub fn table_key(&self) -> String {
+        self.clients[0].shared().store.table_key(self.slot(0))
+    }
+
+    /// Runs a command of some other client.
+    pub fn command(&mut self, host: usize, words: &[&str]) -> Value {
+        let now_ms = self.servers[host].clock_ms(self.now);
+        self.servers[host].data.expire(now_ms);
+        self.servers[host].data.run(words[0], &words[1..], now_ms).expect("the command works")
     }
 
     /// The old primary never hears of it.
@@ -80,11 +99,6 @@ impl World {
         let mut lags = AT_ONCE;
         lags[self.config.primaries[0]] = FOR_GOOD;
         self.inject(Fault::FailOver(0, lags));
-    }
-
-    pub fn move_slot(&mut self, slot: u16) {
-        self.inject(Fault::Migrate(Migration { slot, pace: ms(1), lags: AT_ONCE }));
-        self.run_for(MOMENT);
     }
 
     /// Client 0 holds and is cut off, Redis forgets it, and client 1 asks.

@@ -49,7 +49,7 @@ fn a_flood_of_acquires_delays_no_renewal() {
     let mut world = World::new(Setup::new(Shape::Single, GRACE), &Scripts::new(), 0, false);
     world.hold(0);
     world.run_for(GRACE / 5 - MOMENT * 4);
-    let settings = world.setup.settings(GRACE);
+    let settings = world.setup.settings(0);
     for number in 0..FLOOD {
         let claim = Arc::new(Claim::new(&settings, &number.to_string(), Mode::Exclusive).unwrap());
         world.with_engine(0, |engine, now| engine.request(claim, WaitMode::of(Duration::MAX, now), now)).unwrap();
@@ -112,7 +112,7 @@ fn a_client_that_closes_ends_once_every_server_has_its_releases() {
         world.inject(Fault::Close(0));
         assert!(!world.run_until(MOMENT, |world| world.clients[0].finished), "it waits for the slow server");
         assert!(world.run_until(MOMENT * 2, |world| world.clients[0].finished));
-        world.require_only_markers(Breach::Ghost);
+        world.require_no_names(Breach::Ghost);
         assert!(world.violation.is_none(), "{}", world.trace.unwrap_or_default());
     }
 }

@@ -59,7 +59,7 @@ impl World {
         for host in hosts {
             plot.extend(match self.random.u8(..5) {
                 0 => Some(self.some_flush(host, slot)),
-                1 => Some(Fault::Evict(host, Some(self.key(name)))),
+                1 => Some(Fault::Evict(host, Some(self.clients[0].shared().store.table_key(slot)))),
                 2 => Some(Fault::Restart { host, down: ms(0), from_snapshot: self.random.bool() }),
                 3 if shape.copies() == 1 => Some(Fault::FailOver(shard, self.some_lags())),
                 _ => None,

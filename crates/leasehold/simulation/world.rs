@@ -39,7 +39,10 @@ pub(super) use note;
 pub struct Setup {
     pub shape: Shape,
     pub grace: Duration,
+    /// Each client's own. `grace` sets the pace of the schedule.
+    pub graces: [Duration; CLIENTS],
     pub leases: [Duration; CLIENTS],
+    pub mirrors: [bool; CLIENTS],
     /// How fast each client's clock runs, beside the servers'.
     pub rates: [f64; CLIENTS],
     /// How far ahead each host's clock is.
@@ -48,17 +51,27 @@ pub struct Setup {
     pub latency: Duration,
     /// The chance that a request is duplicated, stalls its connection or breaks it.
     pub noise: f64,
+    /// The chance that a server evicts a key before a script runs, and whether that may be one with no time to live.
+    pub evictions: (f64, bool),
 }
 
 impl Setup {
     pub fn new(shape: Shape, grace: Duration) -> Self {
         let (leases, rates, skews) = ([grace; CLIENTS], [1.0; CLIENTS], Default::default());
-        Self { shape, grace, leases, rates, skews, latency: ms(1), noise: 0.0 }
+        let (graces, mirrors, evictions) = ([grace; CLIENTS], [true; CLIENTS], (0.0, false));
+        Self { shape, grace, graces, leases, mirrors, rates, skews, latency: ms(1), noise: 0.0, evictions }
     }
 
-    pub fn settings(&self, lease: Duration) -> Settings {
+    pub fn settings(&self, client: usize) -> Settings {
         let (prefix, label) = (DEFAULT_PREFIX.to_owned(), String::new());
-        Settings { shape: self.shape, prefix, label, lease, grace: Some(self.grace), allow_eviction: false }
+        Settings {
+            shape: self.shape,
+            prefix,
+            label,
+            lease: self.leases[client],
+            grace: Some(self.graces[client]),
+            mirror: self.mirrors[client],
+        }
     }
 }
 

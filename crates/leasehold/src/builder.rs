@@ -65,7 +65,8 @@ impl Builder {
 
     /// How long nothing is granted after Redis may have forgotten locks. The default is 15 s.
     ///
-    /// All clients of a prefix must use the same.
+    /// It must be at least the longest lease that any client of the prefix uses, or locking gives
+    /// [`Error::UnsafeMix`].
     pub fn grace(self, grace: Duration) -> Self {
         self.set(|address| address.options.grace = Some(Some(grace)))
     }
@@ -77,9 +78,11 @@ impl Builder {
         self.set(|address| address.options.grace = Some(None))
     }
 
-    /// Keeps granting on a server that evicts keys, where an evicted lock can let two holders run at once.
-    pub fn allow_eviction(self) -> Self {
-        self.set(|address| address.options.allow_eviction = true)
+    /// Writes no plain key `prefix + name`, which saves Redis about two fifths of its work.
+    ///
+    /// Other kinds of client, and releases of leasehold before format 2, are then neither kept out nor noticed.
+    pub fn mirror_off(self) -> Self {
+        self.set(|address| address.options.mirror_off = true)
     }
 
     /// Text of up to 4 KiB that [`Client::status`] shows beside this client's host and pid.
@@ -166,7 +169,7 @@ impl Builder {
             label: options.label.clone().unwrap_or_default(),
             lease: options.lease.unwrap_or(DEFAULT_LEASE.min(grace.unwrap_or(DEFAULT_LEASE))),
             grace,
-            allow_eviction: options.allow_eviction,
+            mirror: !options.mirror_off,
         };
         settings.check()?;
         Ok((settings, Connector::new(address.clone(), self.callback.clone())?))

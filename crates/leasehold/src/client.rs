@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 
 use crate::driver::{Session, Shared};
-use crate::operator::grace_left;
-use crate::store::{Claim, Query, Snapshot};
+use crate::operator::{Tables, grace_left};
+use crate::store::{Claim, Condition, Query, Snapshot};
 use crate::telemetry::Event;
 use crate::topology::failover;
 use crate::{Builder, Election, Error, Mode, MultiLock, Mutex, RwLock, Semaphore};
@@ -45,7 +45,7 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`], [`Error::Unreachable`], [`Error::Unfit`], [`Error::Denied`] or [`Error::Evicting`]. It fails
+    /// [`Error::Invalid`], [`Error::Unreachable`], [`Error::Unfit`] or [`Error::Denied`]. It fails
     /// at once on a refusal and after a few seconds of silence, unless the witnesses answer: then it waits as
     /// [`ready`](Self::ready) does. Once connected, the client reconnects by itself.
     pub async fn connect(address: impl AsRef<str>) -> Result<Self, Error> {
@@ -128,11 +128,18 @@ impl Client {
 
     /// What the copies of each shard show of its epoch. Looking starts a grace period where one is needed.
     pub(crate) async fn epochs(&self) -> Result<Vec<(Vec<Snapshot>, Vec<Error>)>, Error> {
-        let query = async |slot| self.shared().snapshots(Query::Probe, &self.probe_claim(slot)?).await;
-        try_join_all(self.shared().shards().await?.into_iter().map(query)).await
+        let shared = self.shared();
+        let query = async |slot| {
+            let (snapshots, errors) = shared.snapshots(Query::Probe, &self.probe_claim(slot)?).await?;
+            if snapshots.iter().any(|snapshot| snapshot.condition == Condition::Untended) {
+                Tables { shared, copy: 0, slot }.tend().await?;
+            }
+            Ok((snapshots, errors))
+        };
+        try_join_all(shared.shards().await?.into_iter().map(query)).await
     }
 
-    /// What is left of the longest grace period.
+    /// What is left of the longest grace period. One that cannot begin lasts for ever.
     async fn probe(&self) -> Result<Duration, Error> {
         let (shape, mut longest) = (self.shared().settings.shape, Duration::ZERO);
         for (snapshots, errors) in self.epochs().await? {
@@ -140,8 +147,8 @@ impl Client {
             if let Some(error) = errors.into_iter().find(|error| !matches!(error, Error::Unreachable { .. })) {
                 return Err(error);
             }
-            if snapshots.iter().filter(|snapshot| snapshot.evicting).count() > shape.spare() {
-                return Err(Error::Evicting);
+            if snapshots.iter().filter(|snapshot| snapshot.condition == Condition::Stuck).count() > shape.spare() {
+                return Ok(Duration::MAX);
             }
             longest = longest.max(grace_left(shape, &snapshots));
         }
@@ -171,19 +178,24 @@ impl Client {
     pub(crate) async fn until_ready(&self, wait_out_grace: bool) -> Result<(), Error> {
         if !wait_out_grace {
             return match self.probe().await {
-                // An operator must still be able to look at such a server.
-                Ok(_) | Err(Error::Evicting) => Ok(()),
+                Ok(_) => Ok(()),
                 Err(error) => self.longest_failover(&error).await.map(drop).ok_or(error),
             };
         }
-        let mut opens_in = self.probe_through_failover().await?;
+        let time_left = async || match self.probe_through_failover().await? {
+            Duration::MAX => Err(Error::unreachable(
+                "Redis refuses writes, so its grace period cannot begin; look for NOREPLICAS or MISCONF in its replies",
+            )),
+            left => Ok(left),
+        };
+        let mut opens_in = time_left().await?;
         if !opens_in.is_zero() {
             self.shared().telemetry.report(Event::GraceBegan { opens_in });
         }
         while !opens_in.is_zero() {
-            // Looked at meanwhile, so that a server that keeps evicting is reported soon.
+            // Looked at meanwhile, as a client with a shorter grace period may end it.
             tokio::time::sleep(opens_in.min(Duration::from_secs(1))).await;
-            opens_in = self.probe_through_failover().await?;
+            opens_in = time_left().await?;
         }
         Ok(())
     }

@@ -59,12 +59,21 @@ pub enum Error {
         message: String,
     },
 
-    /// Redis keeps evicting keys, so it could drop a held lock at any moment.
+    /// Clients of this prefix use a lease that is longer than another's grace period, so a loss of data could give two
+    /// holders. Locks that are held are kept.
     #[error(
-        "Redis keeps evicting keys, and could evict a held lock; set `maxmemory-policy noeviction`, \
-         give it more memory, or accept the risk with `eviction=allow` in the address"
+        "this prefix would have a lease of {lease_text} beside a grace period of {grace_text}, which could give two holders after a \
+         failover; set `grace` to {lease_text} or more on every client first, or give the long lease a `prefix` of its \
+         own. A setting is forgotten a little over its own length after its last use",
+        lease_text = format_duration(*lease),
+        grace_text = format_duration(*grace)
     )]
-    Evicting,
+    UnsafeMix {
+        /// The longest lease: this call's, or one in recent use.
+        lease: Duration,
+        /// The shortest grace period: this client's, or one in recent use.
+        grace: Duration,
+    },
 
     /// Redis refused the credentials, or the user lacks a permission.
     #[error("{message}")]
@@ -173,7 +182,7 @@ impl Error {
             Self::PermitMismatch { .. } => "permit_mismatch",
             Self::Unreachable { .. } => "unreachable",
             Self::Unfit { .. } => "unfit",
-            Self::Evicting => "evicting",
+            Self::UnsafeMix { .. } => "unsafe_mix",
             Self::Denied { .. } => "denied",
             Self::Recovering { .. } => "recovering",
             Self::Lost { .. } => "lost",
@@ -302,8 +311,8 @@ pub enum Loss {
     /// No renewal was confirmed in time.
     #[error("Redis confirmed no renewal within the lease, after an outage or a pause of this process")]
     Expired,
-    /// Its key was deleted or overwritten.
-    #[error("its key in Redis was deleted or overwritten")]
+    /// Its record was removed, as by a forced release, or another kind of client has taken its key.
+    #[error("its record in Redis was removed, or another kind of client took its key")]
     Taken,
     /// An operator revoked it. The name stays blocked until the guard is released or dropped, or its lease runs out.
     #[error("an operator revoked it")]

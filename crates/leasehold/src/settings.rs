@@ -51,7 +51,8 @@ pub(crate) struct Settings {
     pub lease: Duration,
     /// `None` is `grace=off`.
     pub grace: Option<Duration>,
-    pub allow_eviction: bool,
+    /// Whether a held lock also has the plain key that other kinds of client know.
+    pub mirror: bool,
 }
 
 impl Settings {
@@ -67,8 +68,8 @@ impl Settings {
         match self.grace {
             Some(grace) if lease > grace => Err(Error::invalid(format!(
                 "a lease of {} is longer than the grace period of {}, which is all that other clients wait after \
-                 a failover; raise `grace` in the address of every client, or shorten the lease, which is renewed \
-                 for as long as the work runs",
+                 a failover; shorten the lease, which is renewed for as long as the work runs, or give this lock a \
+                 `prefix` of its own with a longer `grace`, or raise `grace` in the address of every client",
                 format_duration(lease),
                 format_duration(grace)
             ))),

@@ -44,10 +44,6 @@ pub(crate) enum Event {
     GraceBegan {
         opens_in: Duration,
     },
-    GraceDiffers {
-        ours: Duration,
-        theirs: Duration,
-    },
     RoundFailed(Error),
     NewPrimaries(String),
     Connected(Endpoint),
@@ -60,7 +56,7 @@ impl Event {
         match self {
             Self::Granted { .. } | Self::Released { .. } => Level::TRACE,
             Self::Reclaimed(_) | Self::GraceBegan { .. } => Level::INFO,
-            Self::Lost(..) | Self::Refused(..) | Self::GraceDiffers { .. } => Level::WARN,
+            Self::Lost(..) | Self::Refused(..) => Level::WARN,
             _ => Level::DEBUG,
         }
     }
@@ -100,11 +96,6 @@ impl Event {
                 ?opens_in,
                 "Redis restarted, failed over, lost data or is in first use; new grants wait for earlier holders to \
                  come back"
-            ),
-            Self::GraceDiffers { ours, theirs } => tracing::warn!(
-                ?ours,
-                ?theirs,
-                "another client of this prefix uses another `grace`; give all clients the same"
             ),
             Self::RoundFailed(error) => tracing::debug!(%error, "the witnesses did not agree on a primary"),
             Self::NewPrimaries(primaries) => tracing::debug!(%primaries, "the witnesses name new primaries"),

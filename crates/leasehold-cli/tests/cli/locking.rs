@@ -157,7 +157,7 @@ fn a_nested_run_is_an_error_even_while_redis_has_forgotten_the_outer_one() {
 fn a_loss_that_only_the_release_finds_is_reported() {
     let site = Site::new();
     let holder = site.hold(&["--lease", "1h", "job"]);
-    site.redis.run("lock:job", &["DEL", "lock:job"]);
+    site.redis.run("lock:job", &["SET", "lock:job", "theirs"]);
     site.let_go();
     let outcome = holder.finish().exits(0).says("was lost");
     assert!(!outcome.stderr.contains("busy"), "{outcome:?}");

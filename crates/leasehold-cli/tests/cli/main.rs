@@ -5,6 +5,7 @@ mod operators;
 mod recipes;
 mod support;
 mod transparency;
+mod upgrade;
 mod usage;
 
 // These check what only Linux promises, or need its `setsid`.

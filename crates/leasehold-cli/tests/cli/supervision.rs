@@ -105,7 +105,7 @@ fn break_returns_once_the_whole_tree_is_gone() {
 fn a_deleted_key_stops_the_tree() {
     let site = Site::new();
     let job = start_stubborn(&site, &["--lease", "2s"]);
-    site.redis.run("lock:job", &["DEL", "lock:job"]);
+    site.redis.run("lock:job", &["SET", "lock:job", "theirs"]);
     job.finish().exits(76);
     site.shell(ALL_GONE).finish().exits(0);
 }

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
+use leasehold::Error;
 use leasehold::blocking::Client;
-use leasehold::{Error, Loss};
 use leasehold_testbed::{Deployment, History, Mode, Topology, ViolationKind, eventually};
 use peers::{Kind, Peer};
 
@@ -102,17 +102,19 @@ fn each_keeps_the_other_out(kind: Kind, redis: &Deployment) {
 }
 
 /// The peer's lock expires under it, leasehold takes the name, and then the peer releases.
-fn a_late_release_harms_only_if_it_is_a_plain_del(kind: Kind, redis: &Deployment) {
+fn a_late_release_ends_no_hold(kind: Kind, redis: &Deployment) {
     let (client, mut peer) = (connect(redis), kind.start(redis, KEY));
     eventually(DEADLINE, || try_lock(kind, &mut *peer));
     redis.run(KEY, &["PEXPIRE", KEY, "1"]);
     let guard = client.mutex(NAME).lock().unwrap();
     let _ = peer.unlock();
+    // A plain `DEL` takes the mirror, which the next renewal restores. Any other release leaves it alone.
+    let is_mirrored = || redis.query::<bool>(KEY, &["EXISTS", KEY]);
     if kind == Kind::Jedis {
-        assert_eq!(guard.lost(), Loss::Taken);
-    } else {
-        guard.unlock().unwrap();
+        eventually(DEADLINE, is_mirrored);
     }
+    assert!(!try_lock(kind, &mut *peer));
+    guard.unlock().unwrap();
 }
 
 fn shares_a_key(kind: Kind, topology: Topology) {
@@ -121,7 +123,7 @@ fn shares_a_key(kind: Kind, topology: Topology) {
     let report = contend(kind, &redis, KEY).check();
     println!("{kind:?} on {topology}: {} grants, {} violations", report.grants, report.violations.len());
     report.assert_ok();
-    a_late_release_harms_only_if_it_is_a_plain_del(kind, &redis);
+    a_late_release_ends_no_hold(kind, &redis);
 }
 
 #[test]

@@ -36,9 +36,12 @@ impl Session {
         let driver = Driver::new(Arc::clone(&self.shared));
         let exhausted = |error| Error::exhausted("start a client", error);
         let _ = self.shared.watchdog.set(Watchdog::start(Arc::downgrade(&self.shared)).map_err(exhausted)?);
-        match runtime {
+        match &runtime {
             Some(runtime) => drop(runtime.spawn(driver.run())),
             None => drop(self.own_thread.set(run_on_own_thread(driver).map_err(exhausted)?)),
+        }
+        if let Some(runtime) = runtime.as_ref().or(self.own_runtime()) {
+            runtime.spawn(crate::operator::tend_on_request(Arc::clone(&self.shared)));
         }
         Ok(())
     }

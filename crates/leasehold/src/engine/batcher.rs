@@ -19,8 +19,8 @@ const BATCH_WEIGHT: usize = 192;
 const LARGE_BATCH: usize = BATCH_WEIGHT / 3;
 /// A batch of contended operations then fits the script's budget.
 const CONTENDED_WEIGHT: usize = 6;
-/// In Cluster each operation has a slot of its own to look up.
-const CLUSTER_WEIGHT: usize = 5;
+/// In Cluster each operation has a table of its own to look up.
+const CLUSTER_WEIGHT: usize = 8;
 /// Its key has long left the processor's caches.
 const RENEWAL_WEIGHT: usize = 2;
 /// What may be in flight to one node, and so the most that a renewal waits behind. A distant one needs more to be busy.
@@ -63,11 +63,13 @@ pub(super) struct Batcher {
     nodes: Vec<Node>,
     /// For each copy, the outbox that a ticket's leg is in.
     queued: Vec<SecondaryMap<TicketId, Outbox>>,
+    /// Of the client's own label, which is in each of its records.
+    label_bytes: usize,
 }
 
 impl Batcher {
-    pub fn new(copies: usize) -> Self {
-        Self { nodes: Vec::new(), queued: vec![SecondaryMap::new(); copies] }
+    pub fn new(copies: usize, label_bytes: usize) -> Self {
+        Self { nodes: Vec::new(), queued: vec![SecondaryMap::new(); copies], label_bytes }
     }
 
     pub fn nodes(&self) -> usize {
@@ -135,7 +137,7 @@ impl Batcher {
                     batch.repeats |= leg.is_in_doubt();
                     load.operations += 1;
                     load.renewals += usize::from(matches!(verb, Verb::Renew { .. }));
-                    load.weight += weight(ticket, copy, verb, view);
+                    load.weight += weight(ticket, copy, verb, self.label_bytes, view);
                     batch.ops.push(Op { ticket: id, serial: ticket.serial(), claim: Arc::clone(ticket.claim()), verb });
                     ticket.on_send(copy, SentRequest { number: batch.request, sent: view.now, primary }, verb);
                 }
@@ -187,7 +189,7 @@ fn full_batch(view: &View<'_>) -> usize {
 }
 
 /// About how many uncontended operations Redis could do in the time of this one.
-fn weight(ticket: &Ticket, copy: usize, verb: Verb, view: &View<'_>) -> usize {
+fn weight(ticket: &Ticket, copy: usize, verb: Verb, label_bytes: usize, view: &View<'_>) -> usize {
     let (claim, met_others) = (ticket.claim(), ticket.leg(copy).is_contended());
     let contended = match verb {
         // Were one of a line deferred, those behind it could overtake it.
@@ -201,5 +203,5 @@ fn weight(ticket: &Ticket, copy: usize, verb: Verb, view: &View<'_>) -> usize {
         Verb::Renew { .. } => RENEWAL_WEIGHT,
         _ => 1,
     };
-    steps + (claim.key.len() + claim.label.as_ref().map_or(0, |label| label.len())) / 256
+    steps + (claim.key.len() + claim.label.as_ref().map_or(label_bytes, |label| label.len())) / 256
 }

@@ -1,56 +1,23 @@
-//! What a node's replies have shown of its epochs. The scripts enforce them; this logs them, and tells when a node
-//! keeps evicting.
-
-use std::time::Duration;
+//! Logs each grace period that a node's replies show. The scripts enforce them.
 
 use crate::store::Reply;
 use crate::telemetry::Event;
 use crate::time::Time;
 
+#[derive(Default)]
 pub(super) struct Epochs {
-    grace: Option<Duration>,
-    nodes: Vec<EpochLog>,
+    /// By node.
+    closed_until: Vec<Time>,
 }
 
 impl Epochs {
-    pub fn new(grace: Option<Duration>) -> Self {
-        Self { grace, nodes: Vec::new() }
-    }
-
-    /// Returns whether the node keeps evicting.
-    pub fn note(&mut self, node: usize, reply: &Reply, now: Time, events: &mut Vec<Event>) -> bool {
-        self.nodes.resize_with(self.nodes.len().max(node + 1), EpochLog::default);
-        self.nodes[node].note(reply, self.grace, now, events)
-    }
-}
-
-#[derive(Default)]
-struct EpochLog {
-    closed_until: Time,
-    evicted_keys: Option<u64>,
-    /// An eviction can take the marker, and with it the server's count of strikes.
-    evicted_in_grace: bool,
-    warned_of_grace: bool,
-}
-
-impl EpochLog {
-    fn note(&mut self, reply: &Reply, grace: Option<Duration>, now: Time, events: &mut Vec<Event>) -> bool {
-        let (was_closed, closed) = (now < self.closed_until, !reply.closed_for.is_zero());
-        let rose = self.evicted_keys.replace(reply.evicted_keys).is_some_and(|seen| seen < reply.evicted_keys);
-        let evicting = reply.evicting || (closed && was_closed && rose && self.evicted_in_grace);
-        self.evicted_in_grace = rose || (self.evicted_in_grace && was_closed);
-        if closed {
-            if !was_closed {
-                events.push(Event::GraceBegan { opens_in: reply.closed_for });
-            }
-            self.closed_until = now + reply.closed_for;
+    pub fn note(&mut self, node: usize, reply: &Reply, now: Time, events: &mut Vec<Event>) {
+        if reply.closed_for.is_zero() {
+            return;
         }
-        if let Some(ours) = grace
-            && ours.abs_diff(reply.marker_grace) >= Duration::from_millis(1)
-            && !std::mem::replace(&mut self.warned_of_grace, true)
-        {
-            events.push(Event::GraceDiffers { ours, theirs: reply.marker_grace });
+        self.closed_until.resize(self.closed_until.len().max(node + 1), Time::ZERO);
+        if now >= std::mem::replace(&mut self.closed_until[node], now + reply.closed_for) {
+            events.push(Event::GraceBegan { opens_in: reply.closed_for });
         }
-        evicting
     }
 }

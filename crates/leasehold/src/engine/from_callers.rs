@@ -8,7 +8,7 @@ use super::callers::{End, Phase, Timeout};
 use super::ticket::{Start, Ticket};
 use super::view::view;
 use super::{Call, CallId, CallReply, CallerId, Engine, PATIENCE, TicketId, WaitMode};
-use crate::store::Claim;
+use crate::store::{Claim, PrimaryInfo};
 use crate::time::Time;
 use crate::{Error, Loss, Mode};
 
@@ -130,6 +130,11 @@ impl Engine {
 
     pub fn cancel_call(&mut self, id: CallId) {
         self.calls.remove(id);
+    }
+
+    /// The node that keeps the `copy`th copy of `slot`, and what the witnesses last said of it.
+    pub fn primary_of(&self, copy: usize, slot: u16, now: Time) -> Option<(usize, PrimaryInfo)> {
+        self.witnesses.route(copy, slot).map(|primary| (primary.node, self.witnesses.info(primary, now)))
     }
 
     /// The lowest slot of each primary. Outside Cluster there is only zero.

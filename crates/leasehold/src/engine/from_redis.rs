@@ -24,8 +24,9 @@ impl Engine {
             return self.on_link_down(link, None, now);
         }
         self.links.on_reply(link, batch.request, now);
-        let evicting =
-            result.as_ref().is_ok_and(|reply| self.epochs.note(batch.node, reply, now, &mut self.effects.log));
+        if let Ok(reply) = &result {
+            self.epochs.note(batch.node, reply, now, &mut self.effects.log);
+        }
         let copy = self.witnesses.copy_on(batch.node);
         for (index, op) in batch.ops.iter().enumerate() {
             let Some(ticket) = self.tickets.get_mut(op.ticket) else { continue };
@@ -35,7 +36,7 @@ impl Engine {
             let setback = match result.as_ref().map(|reply| &reply.answers[index]) {
                 Ok(answer) => Setback::of_outcome(&answer.outcome, batch).or_else(|| {
                     let overtook_release = self.batcher.may_have_overtaken_a_release(batch);
-                    let answered = Answered { copy, op, answer, evicting, overtook_release };
+                    let answered = Answered { copy, op, answer, overtook_release };
                     self.effects.log.extend(ticket.on_answer(&answered, view!(self, now)));
                     None
                 }),

@@ -28,13 +28,13 @@ impl Confirmation {
     }
 
     /// Whether a round has begun within `freshness` of its arrival. If that round names another node, `trust` is zero.
-    pub fn has_fresh_round(&self, witnesses: &Witnesses) -> bool {
-        witnesses.is_fresh(self.arrived)
+    pub fn has_fresh_round(&self, lease: Duration, witnesses: &Witnesses) -> bool {
+        witnesses.is_fresh_for(lease, self.arrived)
     }
 
     /// Until when nobody else is granted, on this primary or on one that replaces it.
     pub fn trust(&self, claim: &Claim, witnesses: &Witnesses) -> Time {
-        self.lasts_until(claim.lease).min(witnesses.back_until(claim.slot, self.request.primary))
+        self.lasts_until(claim.lease).min(witnesses.back_until(claim.slot, claim.lease, self.request.primary))
     }
 }
 

@@ -63,6 +63,7 @@ pub(super) enum Finding {
 
 pub(super) struct Witnesses {
     shape: Shape,
+    lease: Duration,
     /// `None` if rounds only find the primary, or there are none.
     grace: Option<Duration>,
     map: Primaries,
@@ -79,10 +80,15 @@ pub(super) struct Witnesses {
     trouble: Option<Error>,
 }
 
+fn freshness_of(lease: Duration) -> Duration {
+    Duration::from_millis(500).min(lease / 10)
+}
+
 impl Witnesses {
-    pub fn new(shape: Shape, grace: Option<Duration>) -> Self {
+    pub fn new(shape: Shape, lease: Duration, grace: Option<Duration>) -> Self {
         Self {
             shape,
+            lease,
             grace: grace.filter(|_| shape.fails_over()),
             map: Primaries::default(),
             slots_by_node: Vec::new(),
@@ -125,17 +131,26 @@ impl Witnesses {
         self.trouble.as_ref()
     }
 
-    /// How old a round may be when a grant relies on it.
-    fn freshness(&self) -> Option<Duration> {
-        self.grace.map(|grace| Duration::from_millis(500).min(grace / 10))
+    /// How old a round may be when a grant with this lease relies on it.
+    fn freshness_for(&self, lease: Duration) -> Option<Duration> {
+        self.grace.map(|grace| freshness_of(lease.min(grace)))
     }
 
-    /// Whether a round began within `freshness` of `at`, or since.
-    pub fn is_fresh(&self, at: Time) -> bool {
-        match self.freshness() {
+    fn freshness(&self) -> Option<Duration> {
+        self.freshness_for(self.lease)
+    }
+
+    /// Whether a round began within the freshness of `lease` before `at`, or since.
+    pub fn is_fresh_for(&self, lease: Duration, at: Time) -> bool {
+        match self.freshness_for(lease) {
             Some(freshness) => self.confirmed.is_some_and(|began| began + freshness >= at),
             None => true,
         }
+    }
+
+    /// The same, for the client's own lease.
+    pub fn is_fresh(&self, at: Time) -> bool {
+        self.is_fresh_for(self.lease, at)
     }
 
     /// Whether the primaries are known, and recently enough for a call.
@@ -144,16 +159,20 @@ impl Witnesses {
     }
 
     /// Until when no other primary can grant: its grace period begins after the last round that named this one.
-    pub fn back_until(&self, slot: u16, primary: Primary) -> Time {
-        let Some(grace) = self.grace else { return Time::NEVER };
+    pub fn back_until(&self, slot: u16, lease: Duration, primary: Primary) -> Time {
+        let Some(own_grace) = self.grace else { return Time::NEVER };
+        // Another client's may be shorter than this one's, but not than a lease that is in use.
+        let shortest_grace = lease.min(own_grace);
         let named = self.map.primary(slot) == Some(primary);
-        self.confirmed.filter(|_| named).map_or(Time::ZERO, |began| began + less_drift(grace))
+        self.confirmed.filter(|_| named).map_or(Time::ZERO, |began| began + less_drift(shortest_grace))
     }
 
     /// Whether a holder with this much trust may move to the primary that the witnesses now name. With less, its old
-    /// record could expire and be granted again, to a client whose round was still fresh.
+    /// record could expire and be granted again, to a client whose round was still fresh. That client's lease may be
+    /// as long as this one's grace period.
     pub fn may_move(&self, trust: Time) -> bool {
-        self.freshness().is_none_or(|freshness| self.changed + freshness + freshness / 50 <= trust)
+        let longest = self.grace.map(freshness_of);
+        longest.is_none_or(|freshness| self.changed + freshness + freshness / 50 <= trust)
     }
 
     /// Returns whether that is news.

@@ -8,7 +8,7 @@ use redis::{Cmd, FromRedisValue, cmd};
 
 use crate::engine::PATIENCE;
 use crate::settings::{Settings, Shape};
-use crate::store::ACL_FIX;
+use crate::store::{ACL_FIX, Condition, Snapshot};
 use crate::topology::{Endpoint, ServerInfo, WitnessPool, failover};
 use crate::{Client, Error};
 
@@ -18,7 +18,7 @@ use crate::{Client, Error};
 #[non_exhaustive]
 pub struct Finding {
     /// What was checked: `version`, `permissions`, `eviction`, `round trip`, `clocks`, `witnesses`, `grace`,
-    /// `failover` or `topology`, or `connection` if it was made from an [`Error`].
+    /// `writes`, `failover` or `topology`, or `connection` if it was made from an [`Error`].
     pub check: &'static str,
     /// How much it matters.
     pub severity: Severity,
@@ -85,7 +85,9 @@ impl Client {
         }
         self.check_permissions(&mut report).await?;
         self.check_clocks(&hosts, &mut report).await;
-        self.check_grace(&mut report).await?;
+        let snapshots: Vec<Snapshot> = self.epochs().await?.into_iter().flat_map(|(snapshots, _)| snapshots).collect();
+        self.check_grace(&snapshots, &mut report);
+        check_writes(&snapshots, &mut report);
         if shared.settings.shape.fails_over() {
             self.check_failover(&mut report).await;
         }
@@ -99,7 +101,7 @@ impl Client {
 
     /// Returns the primary and its replicas.
     async fn check_primary(&self, at: &Endpoint, report: &mut Report) -> Result<Vec<Endpoint>, Error> {
-        let Settings { shape, lease, allow_eviction, .. } = self.shared().settings;
+        let Settings { shape, lease, .. } = self.shared().settings;
         let (info, round_trip) = self.ask(at, &cmd("INFO")).await?;
         let info = ServerInfo(info);
         let field = |name| info.get(name).unwrap_or("unknown");
@@ -117,16 +119,22 @@ impl Client {
         );
 
         let (policy, evicted) = (field("maxmemory_policy"), field("evicted_keys"));
-        let evicts = field("maxmemory") != "0" && policy != "noeviction";
-        let (severity, effect) = match (evicts, allow_eviction) {
-            (false, _) => (None, "evicts nothing"),
-            (true, true) => (Some(Severity::Serious), "may evict a held lock, and `eviction=allow` ignores that"),
-            (true, false) if evicted != "0" => (Some(Severity::Serious), "evicts keys, which stops new grants"),
-            (true, false) => (Some(Severity::Warning), "will evict keys when full, which stops new grants"),
+        let (effect, problem) = match policy {
+            _ if field("maxmemory") == "0" || policy == "noeviction" => ("evicts nothing", None),
+            _ if policy.starts_with("volatile-") => {
+                ("may evict queues and mirrors, but no held lock, parked name or fence mark", None)
+            }
+            _ => (
+                "may evict a table of locks, which pauses grants for a grace period and ends its parked names, and \
+                 may evict fence marks, after which a stale token can write; exclusion holds",
+                Some((
+                    Severity::Warning,
+                    "set a `volatile-*` policy or `noeviction`, or keep locks on a server of their own",
+                )),
+            ),
         };
         let summary = format!("{at} {effect} (maxmemory {}, {policy}, {evicted} evicted)", field("maxmemory"));
-        let fix = "set `maxmemory-policy noeviction`, or keep locks on a server of their own";
-        report.add("eviction", summary, severity.map(|severity| (severity, fix)));
+        report.add("eviction", summary, problem);
 
         let replicas: Vec<Endpoint> = (0..).map_while(|index| replica(info.get(&format!("slave{index}"))?)).collect();
         if !shape.fails_over() {
@@ -181,25 +189,25 @@ impl Client {
         report.add("clocks", summary, severity.map(|severity| (severity, fix)));
     }
 
-    async fn check_grace(&self, report: &mut Report) -> Result<(), Error> {
-        let Some(ours) = self.shared().settings.grace else {
+    fn check_grace(&self, snapshots: &[Snapshot], report: &mut Report) {
+        let Settings { grace: Some(ours), lease, .. } = self.shared().settings else {
             let summary = "grace is off, so a restart or a failover can let two holders run at once".into();
-            report.add("grace", summary, Some((Severity::Serious, "remove `grace=off` from the address")));
-            return Ok(());
+            return report.add("grace", summary, Some((Severity::Serious, "remove `grace=off` from the address")));
         };
-        let snapshots: Vec<_> = self.epochs().await?.into_iter().flat_map(|(snapshots, _)| snapshots).collect();
         let left = snapshots.iter().map(|snapshot| snapshot.closed_for).max().filter(|left| !left.is_zero());
         let mut summary = format!("the grace period is {}", in_millis(ours));
         summary.extend(left.map(|left| format!(", and one is in progress for another {}", in_millis(left))));
-        let theirs =
-            snapshots.iter().map(|snapshot| snapshot.marker_grace).find(|theirs| theirs.abs_diff(ours).as_millis() > 0);
-        summary.extend(theirs.map(|theirs| format!(", but another client uses {}", in_millis(theirs))));
-        report.add(
-            "grace",
-            summary,
-            theirs.map(|_| (Severity::Serious, "give all clients of a prefix the same `grace`")),
-        );
-        Ok(())
+        let longest = snapshots.iter().map(|snapshot| snapshot.longest_lease).fold(lease, Duration::max);
+        let shortest = snapshots.iter().filter_map(|snapshot| snapshot.shortest_grace).fold(ours, Duration::min);
+        // The tables count whole milliseconds.
+        let unsafe_mix = longest >= shortest + Duration::from_millis(1);
+        if unsafe_mix {
+            let (lease, grace) = (in_millis(longest), in_millis(shortest));
+            summary +=
+                &format!("; with other clients, the prefix has a lease of {lease} beside a grace period of {grace}");
+        }
+        let fix = "raise `grace` to the longest lease on every client, or give that lease a `prefix` of its own";
+        report.add("grace", summary, unsafe_mix.then_some((Severity::Serious, fix)));
     }
 
     async fn check_failover(&self, report: &mut Report) {
@@ -237,6 +245,16 @@ impl Client {
             format!("lower {setting}, or raise `lease` and `grace`; as it is, a failover is safe but may stop work");
         let problem = outage.is_none_or(|outage| outage > survived).then_some((Severity::Warning, fix.as_str()));
         report.add("failover", format!("{summary}; a holder survives {}", in_millis(survived)), problem);
+    }
+}
+
+fn check_writes(snapshots: &[Snapshot], report: &mut Report) {
+    let refusing =
+        snapshots.iter().filter(|snapshot| matches!(snapshot.condition, Condition::Unwritable | Condition::Stuck));
+    if let count @ 1.. = refusing.count() {
+        let summary = format!("{count} of {} primaries refuse writes, and so grant and renew nothing", snapshots.len());
+        let fix = "bring back the replicas that `min-replicas-to-write` asks for, or mend the disk that Redis saves to";
+        report.add("writes", summary, Some((Severity::Serious, fix)));
     }
 }
 

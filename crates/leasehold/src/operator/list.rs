@@ -1,11 +1,13 @@
-//! Lists the held names, by `SCAN` and in small pages, so that Redis is never blocked.
+//! Lists the held names, in small pages, so that Redis is never blocked. The tables have leasehold's own, and
+//! `SCAN` finds those of other kinds of client.
 
 use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::store::{Claim, Command, Depth, Query, Snapshot};
+use super::Tables;
+use crate::store::{ACL_FIX, Claim, Command, Depth, Query, Snapshot};
 use crate::{Client, Error, Mode, Status};
 
 const KEYS_PER_SCAN: usize = 250;
@@ -26,7 +28,7 @@ impl Client {
         pattern += glob.as_ref();
         let mut statuses = Vec::new();
         for slot in shared.shards().await? {
-            let (keys, _) = shared.on_copies(|copy| self.scan(copy, slot, &pattern)).await?;
+            let (keys, _) = shared.on_copies(|copy| self.find_keys(copy, slot, &pattern)).await?;
             let keys: BTreeSet<Vec<u8>> = keys.into_iter().flatten().collect();
             let names = keys.iter().filter_map(|key| str::from_utf8(key).ok()?.strip_prefix(&shared.settings.prefix));
             let claims: Vec<Claim> = names.filter_map(|name| self.claim(name, Mode::Exclusive).ok()).collect();
@@ -37,6 +39,19 @@ impl Client {
         statuses.sort_by(|a, b| a.name.cmp(&b.name));
         statuses.dedup_by(|a, b| a.name == b.name);
         Ok(statuses)
+    }
+
+    async fn find_keys(&self, copy: usize, slot: u16, pattern: &str) -> Result<Vec<Vec<u8>>, Error> {
+        let shared = self.shared();
+        let in_tables = Tables { shared, copy, slot }.find_keys(pattern).await?;
+        match (in_tables, shared.settings.mirror) {
+            (Some(keys), false) => Ok(keys),
+            // Mirrors stand in for the tables, apart from those that are evicted just now.
+            (keys, true) => Ok([keys.unwrap_or_default(), self.scan(copy, slot, pattern).await?].concat()),
+            (None, false) => Err(Error::Denied {
+                message: format!("with `mirror=off`, listing needs the permission +hscan; {ACL_FIX}"),
+            }),
+        }
     }
 
     async fn scan(&self, copy: usize, slot: u16, pattern: &str) -> Result<Vec<Vec<u8>>, Error> {

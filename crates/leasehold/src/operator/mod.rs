@@ -5,9 +5,11 @@ mod list;
 mod pages;
 mod revoke;
 mod status;
+mod tables;
 mod watch;
 
 pub use diagnose::{Finding, Severity};
 pub(crate) use status::grace_left;
 pub use status::{Foreign, Glance, Holder, Status, Waiter};
+pub(crate) use tables::{Tables, tend_on_request};
 pub use watch::Watch;

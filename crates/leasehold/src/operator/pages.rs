@@ -14,7 +14,7 @@ use crate::{Error, Mode};
 /// The script stops sooner if labels are long.
 pub(super) const IDS_PER_CALL: usize = 96;
 const CALLS_IN_FLIGHT: usize = 16;
-/// Renewed holders move to the end, and are listed again. This many times the queue's length ends the chase.
+/// Waiters may arrive faster than they are listed. This many times the first length ends the chase.
 const MOST_LAPS: usize = 8;
 
 /// One copy of one name.
@@ -70,7 +70,7 @@ impl Pages<'_> {
         Ok(all)
     }
 
-    /// The ids that `first` does not show, in the order of the queue.
+    /// The ids that `first` does not show, with the waiters' in the order of the queue.
     async fn other_ids(self, first: &Snapshot, waiters: bool) -> Result<Vec<String>, Error> {
         let mut seen: HashSet<_> = first.holders.iter().chain(&first.waiters).map(|record| record.id.clone()).collect();
         let (mut ids, mut cursor, mut listed) = (Vec::new(), String::new(), 0_usize);
@@ -81,15 +81,8 @@ impl Pages<'_> {
             let length = *first_length.get_or_insert(page.remaining.saturating_add(page.ids.len()));
             (cursor, listed) = (page.cursor, listed + page.ids.len().max(1));
             ids.extend(page.ids.into_iter().filter(|id| seen.insert(id.clone())));
-            let outrun = listed / MOST_LAPS > length;
-            if page.remaining == 0 || (outrun && seen.len() >= length) {
+            if page.remaining == 0 || listed / MOST_LAPS > length {
                 return Ok(ids);
-            } else if outrun {
-                return Err(Error::unreachable(format!(
-                    "the {length} holders of {:?} are renewed faster than they can be read from here; \
-                     ask from nearer to Redis, or give them a longer lease",
-                    self.claim.name()
-                )));
             }
         }
     }

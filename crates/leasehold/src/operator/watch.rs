@@ -165,7 +165,6 @@ impl Watcher {
         let query = Query::Watch { depth: self.depth, watcher: self.id, lasting: held_pause + SLACK };
         let (status, snapshots) = self.client.query(query, claim).await?;
 
-        // The holders that a look shows are those whose leases end first.
         let expiries = status.holders.iter().map(|holder| holder.time_left).chain(status.grace_left);
         let pause = match &status {
             Status { foreign: Some(_), .. } => RETRY_PAUSE,

@@ -53,7 +53,7 @@ impl Mutex {
     ///
     /// # Errors
     ///
-    /// Only those that waiting cannot cure: [`Error::Invalid`], [`Error::Denied`], [`Error::Evicting`],
+    /// Only those that waiting cannot cure: [`Error::Invalid`], [`Error::Denied`], [`Error::UnsafeMix`],
     /// [`Error::Overloaded`] and [`Error::Closed`].
     ///
     /// # Cancel safety

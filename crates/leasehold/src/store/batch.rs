@@ -43,7 +43,7 @@ pub(crate) struct Batch {
     /// Rises with every batch of a client.
     pub request: u64,
     pub primary: PrimaryInfo,
-    /// One operation that failed in company. In Cluster its key is declared, so Redis redirects it.
+    /// One operation that failed in company. In Cluster its table is declared, so Redis redirects it.
     pub alone: bool,
     /// Follows an `ASK`, and must be sent after `ASKING`.
     pub asking: bool,
@@ -101,29 +101,22 @@ impl Store {
     /// The `EVALSHA` that runs `batch`.
     pub fn encode(&self, batch: &Batch) -> Cmd {
         let cluster = self.shape == Shape::Cluster;
-        let key_count = batch.ops.len();
         let runs = || batch.ops.chunk_by(|a, b| a.terms() == b.terms());
-        let write_keys = |command: &mut Cmd| {
-            for op in &batch.ops {
-                command.arg(op.claim.key.as_bytes());
-            }
-        };
         let key_bytes: usize = batch.ops.iter().map(|op| op.claim.key.len() + 12).sum();
-        let mut command = Cmd::with_capacity(3 * key_count + 32, key_bytes + 512);
+        let mut command = Cmd::with_capacity(2 * batch.ops.len() + 32, key_bytes + 512);
         command.arg("EVALSHA").arg(&*BATCH_SHA);
-        if cluster && !batch.alone {
-            command.arg(0);
-        } else {
-            write_keys(command.arg(key_count));
-        }
-        // Cluster has a marker for each slot, too many to remember every client in.
+        match batch.ops.first().filter(|_| !cluster || batch.alone) {
+            Some(op) => command.arg(1).arg(self.table_key(op.claim.slot)),
+            None => command.arg(0),
+        };
+        // Cluster has a table for each slot, too many to remember every client in.
         self.write_header(&mut command, &batch.primary, batch.request, !cluster || batch.repeats, batch.asking);
-        command.arg(key_count).arg(runs().count());
-        if cluster {
-            write_keys(&mut command);
+        command.arg(batch.ops.len()).arg(runs().count());
+        for op in &batch.ops {
+            command.arg(op.claim.key.as_bytes());
         }
-        for op in batch.ops.iter().take(if cluster { key_count } else { 1 }) {
-            command.arg(self.tag(op.claim.slot)).arg(op.claim.slot);
+        for op in batch.ops.iter().filter(|_| cluster) {
+            command.arg(self.tag(op.claim.slot));
         }
         for run in runs() {
             let Terms { verb, mode, time, span, epoch, value } = run[0].terms();

@@ -15,7 +15,7 @@ const ID_LENGTH: usize = 36;
 /// One call. None costs Redis more for a longer queue: what does not fit is left [unread](Snapshot::unread).
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Query<'a> {
-    /// Reads the epoch alone, and no lock's key.
+    /// Reads the table's own fields alone, and no lock's key.
     Probe,
     Read(Depth),
     /// Reads, and asks to hear of changes for `lasting`.
@@ -59,8 +59,10 @@ pub(crate) enum Depth {
 pub(crate) struct Snapshot {
     pub now_ms: u64,
     pub closed_for: Duration,
-    pub marker_grace: Duration,
-    pub evicting: bool,
+    /// Of the clients that have used the table recently.
+    pub longest_lease: Duration,
+    pub shortest_grace: Option<Duration>,
+    pub condition: Condition,
     /// A foreign holder, and its time to live if it has one.
     pub foreign: Option<Option<Duration>>,
     pub holders: Vec<Record>,
@@ -69,6 +71,18 @@ pub(crate) struct Snapshot {
     pub unread: usize,
     pub counts: Option<Counts>,
     pub id_page: Option<IdPage>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Condition {
+    #[default]
+    Fine,
+    /// The node's tables have no epoch yet, and it falls to this client to [tend](super::Chore::Tend) them.
+    Untended,
+    /// The server refuses writes.
+    Unwritable,
+    /// It does, and so a grace period that is needed cannot begin.
+    Stuck,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,7 +128,7 @@ impl Store {
         let mut command = Cmd::new();
         command.arg(verb).arg(argument).arg(watcher);
         for claim in claims {
-            command.arg(claim.key.as_bytes()).arg(self.tag(claim.slot)).arg(claim.slot);
+            command.arg(claim.key.as_bytes()).arg(self.tag(claim.slot));
         }
         Command::Inspect(command)
     }
@@ -136,18 +150,25 @@ impl Inspection {
 
 impl Snapshot {
     fn decode(now_ms: u64, value: &Value) -> Option<Self> {
-        let [closed, grace, strikes, foreign, time_left, holders, waiters, unread, extra] = value.as_sequence()? else {
+        let [table, foreign, time_left, holders, waiters, unread, extra] = value.as_sequence()? else {
             return None;
         };
+        let [closed, lease, grace, condition] = table.as_sequence()? else { return None };
         let records = |list: &Value| -> Option<Vec<Record>> {
-            Some(list.as_sequence()?.iter().filter_map(|entry| Record::decode_entry(text(entry)?)).collect())
+            Some(list.as_sequence()?.iter().filter_map(|entry| Record::decode(text(entry)?)).collect())
         };
         let (closed_for, extra) = (duration(closed)?, extra.as_sequence()?);
         Some(Self {
             now_ms,
             closed_for,
-            marker_grace: duration(grace)?,
-            evicting: number::<u64>(strikes)? > 1 && !closed_for.is_zero(),
+            longest_lease: duration(lease)?,
+            shortest_grace: Some(duration(grace)?).filter(|grace| !grace.is_zero()),
+            condition: match text(condition)? {
+                "untended" => Condition::Untended,
+                "unwritable" => Condition::Unwritable,
+                "stuck" => Condition::Stuck,
+                _ => Condition::Fine,
+            },
             foreign: (number::<u8>(foreign)? == 1).then(|| duration(time_left)),
             holders: records(holders)?,
             waiters: records(waiters)?,

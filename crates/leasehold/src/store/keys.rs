@@ -99,6 +99,11 @@ pub(crate) fn slot_in(shape: Shape, key: &str) -> u16 {
     if shape == Shape::Cluster { slot_of(key.as_bytes()) } else { 0 }
 }
 
+/// The slot of a table, if `key` is that of one.
+pub(crate) fn slot_of_table(shape: Shape, key: &str) -> Option<u16> {
+    key.starts_with(RESERVED_PREFIX).then(|| slot_in(shape, key))
+}
+
 /// The Cluster slot of a key: that of its hash tag, or of all of it if the tag is missing or empty.
 pub(crate) fn slot_of(key: &[u8]) -> u16 {
     let tag = key.iter().position(|&byte| byte == b'{').and_then(|open| {

@@ -8,6 +8,7 @@ mod keys;
 mod permissions;
 mod record;
 mod reply;
+mod walk;
 
 use std::time::Duration;
 
@@ -16,27 +17,41 @@ pub(crate) use command::Command;
 pub(crate) use fence::{FenceReply, is_rounded};
 #[cfg(test)]
 pub(crate) use inspect::INSPECT_SHA;
-pub(crate) use inspect::{Depth, Inspection, Query, Snapshot};
+pub(crate) use inspect::{Condition, Depth, Inspection, Query, Snapshot};
 #[cfg(test)]
 pub(crate) use keys::slot_of;
-pub(crate) use keys::{Claim, RESERVED_PREFIX, SLOTS, slot_in, tag_of};
+pub(crate) use keys::{Claim, RESERVED_PREFIX, SLOTS, slot_in, slot_of_table, tag_of};
 pub(crate) use permissions::ACL_FIX;
 pub(crate) use record::Record;
 use redis::Cmd;
 pub(crate) use reply::{Answer, News, Outcome, Push, Reply};
+pub(crate) use walk::{Chore, Progress};
 
 use crate::settings::{Settings, Shape};
 
-/// Joins Lua files into one script. Each uses the names of those before it.
+/// Joins Lua modules into a script, which runs the function that the module `main` returns.
 macro_rules! script {
-    ($($file:literal),+) => {
-        concat!("#!lua flags=allow-oom,allow-cross-slot-keys\n", $(include_str!(concat!("lua/", $file, ".lua"))),+)
+    ($first_line:literal, $main:literal, [$($module:literal),+]) => {
+        concat!(
+            $first_line,
+            "\n",
+            include_str!("lua/require.lua"),
+            "sources = {\n",
+            $($module, " = function(require)\n", include_str!(concat!("lua/", $module, ".lua")), "end,\n",)+
+            "}\nreturn require('", $main, "')(ARGV)\n",
+        )
+    };
+    ($first_line:literal, $main:literal and $($own:literal),+) => {
+        script!($first_line, $main, [
+            "call", "messages", "record", "tables", "epoch", "ledger", "settings", "mirror", "holders", "queue", "lock",
+            "slot", "sweep", "chores", $($own,)+ $main
+        ])
     };
 }
 
 pub(crate) const BATCH_SCRIPT: &str =
-    script!("call", "epoch", "batch", "plain", "holders", "queue", "operations", "leftovers");
-pub(crate) const INSPECT_SCRIPT: &str = script!("call", "epoch", "holders", "queue", "inspect");
+    script!("#!lua flags=allow-oom,allow-cross-slot-keys", "batch" and "bulk", "operations");
+pub(crate) const INSPECT_SCRIPT: &str = script!("-- no flags", "inspect" and "look", "tend");
 const FENCE_SCRIPT: &str = include_str!("lua/fence.lua");
 
 /// What the witnesses last said of the node that a call goes to.
@@ -56,7 +71,7 @@ pub(crate) struct Store {
     label: String,
     grace: Duration,
     shape: Shape,
-    watch_evictions: bool,
+    mirror: bool,
     client: String,
     process: String,
 }
@@ -68,7 +83,7 @@ impl Store {
             label: settings.label.clone(),
             grace: settings.grace.unwrap_or_default(),
             shape: settings.shape,
-            watch_evictions: settings.grace.is_some() && !settings.allow_eviction,
+            mirror: settings.mirror,
             client: format!("{client:016x}"),
             process: format!("{pid} {}", host.replace(' ', "_")),
         }
@@ -81,12 +96,10 @@ impl Store {
 
     /// Appends the arguments that `lua/call.lua` names.
     fn write_header(&self, command: &mut Cmd, primary: &PrimaryInfo, request: u64, remember: bool, asking: bool) {
-        // Slots beyond these serve a grace period each, which keeps a fragmented node's requests small.
-        const MOST_RANGES: usize = 256;
         let flags = [
             ('f', primary.fresh),
             ('q', matches!(self.shape, Shape::Quorum(_))),
-            ('e', self.watch_evictions),
+            ('m', self.mirror),
             ('r', remember),
             ('v', asking),
         ];
@@ -95,8 +108,6 @@ impl Store {
             Shape::Cluster => tag_of(primary.slots.first().map_or(0, |range| range.0)).to_string(),
             _ => String::new(),
         };
-        let ranges = primary.slots.iter().take(MOST_RANGES);
-        let slots: Vec<String> = ranges.map(|(first, last)| format!("{first}-{last}")).collect();
         command
             .arg(&self.prefix)
             .arg(&self.client)
@@ -105,19 +116,23 @@ impl Store {
             .arg(flags)
             .arg(primary.term.map(|term| term.to_string()).unwrap_or_default())
             .arg(home_tag)
-            .arg(slots.join(","))
             .arg(&self.process);
     }
 
     /// The id under which the ticket with this serial number holds or waits. Its length is fixed, so scripts compare it without parsing.
     fn id(&self, serial: u64) -> [u8; 36] {
         let mut id = [b' '; 36];
-        id[..3].copy_from_slice(b"lh1");
+        id[..3].copy_from_slice(b"lh2");
         id[4..20].copy_from_slice(self.client.as_bytes());
         for (place, digit) in id[20..].iter_mut().rev().enumerate() {
             *digit = b"0123456789abcdef"[(serial >> (4 * place)) as usize & 15];
         }
         id
+    }
+
+    /// The key of the table that keeps the locks of `slot`.
+    pub fn table_key(&self, slot: u16) -> String {
+        format!("{RESERVED_PREFIX}{}}}:epoch:{}", self.tag(slot), self.prefix)
     }
 
     pub fn tag(&self, slot: u16) -> u32 {
@@ -127,7 +142,7 @@ impl Store {
 
 /// Rounded up, so that Redis never keeps a record for less time than the client counts on.
 fn millis(duration: Duration) -> u64 {
-    // A century, which keeps every expiry below the scores of waiters.
+    // A century, which keeps every expiry far below what Lua counts exactly.
     const LONGEST: u128 = 100 * 365 * 24 * 3_600_000;
     duration.as_nanos().div_ceil(1_000_000).min(LONGEST) as u64
 }

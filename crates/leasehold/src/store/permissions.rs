@@ -2,26 +2,26 @@
 
 use redis::Cmd;
 
-use super::{RESERVED_PREFIX, Store};
+use super::Store;
 use crate::settings::Shape;
 
 /// Names the least ACL rule under which everything works.
 pub(crate) const ACL_FIX: &str = "give the user the lock keys, as ~lock:*, and this rule: \
     ~leasehold:* &leasehold:* +info +time +script|load +evalsha +eval +subscribe \
-    +publish +pubsub|numsub +get +mget +set +del +exists +pttl +pexpireat +pexpiretime +hget +hmget +hset +hdel \
-    +hrandfield +hincrbyfloat +zadd +zrem +zscore +zrange +zremrangebyscore +scan +select \
+    +publish +pubsub|numsub +get +mget +set +del +exists +pttl +pexpireat +hget +hmget +hset +hdel \
+    +hrandfield +hincrbyfloat +zadd +zrem +zscore +zrange +zremrangebyscore +scan +hscan +select \
     +asking +cluster|nodes +cluster|info";
 
 /// Each must be whole: up to 7.4 at least, Redis looks for their keys without checking the number of arguments.
 const COMMANDS: &str = "TIME, EVALSHA sha 0, PUBSUB NUMSUB, PUBLISH channel text, GET key, MGET key, SET key text, \
-    DEL key, EXISTS key, PTTL key, PEXPIREAT key 0, PEXPIRETIME key, HGET key field, HMGET key field, \
+    DEL key, EXISTS key, PTTL key, PEXPIREAT key 0, HGET key field, HMGET key field, \
     HSET key field text, HDEL key field, HRANDFIELD key, ZADD key 0 id, ZREM key id, ZSCORE key id, ZRANGE key 0 0, \
     ZREMRANGEBYSCORE key 0 0";
 
 impl Store {
     /// The `EVAL` that fails if a permission is missing.
     pub fn encode_permission_check(&self) -> Cmd {
-        let (key, channel) = (format!("{RESERVED_PREFIX}0}}:epoch:{}", self.prefix), self.channel());
+        let (key, channel) = (self.table_key(0), self.channel());
         let mut check = redis::cmd("EVAL");
         check.arg(include_str!("lua/permissions.lua")).arg(0);
         let in_cluster = ["ASKING", "CLUSTER INFO"].into_iter().filter(|_| self.shape == Shape::Cluster);

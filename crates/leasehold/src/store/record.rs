@@ -1,4 +1,4 @@
-//! A holder or waiter as Redis stores it. `lua/holders.lua` gives the format.
+//! A holder or waiter as Redis stores it. `lua/record.lua` gives the format.
 
 use std::borrow::Cow;
 
@@ -13,7 +13,6 @@ pub(crate) struct Record {
     pub mode: Mode,
     pub token: u64,
     pub since_ms: u64,
-    /// Zero unless it came from an entry.
     pub expires_ms: u64,
     pub pid: u32,
     pub host: String,
@@ -22,28 +21,22 @@ pub(crate) struct Record {
 
 impl Record {
     pub fn decode(text: &str) -> Option<Self> {
-        let fields: Vec<&str> = text.splitn(10, ' ').collect();
-        let ["lh1", owner, state, mode, _epoch, token, since_ms, pid, host, label] = fields[..] else {
+        let fields: Vec<&str> = text.splitn(11, ' ').collect();
+        let ["lh2", owner, state, mode, _epoch, token, since_ms, expires_ms, pid, host, label] = fields[..] else {
             return None;
         };
         Some(Self {
-            id: format!("lh1 {owner}"),
+            id: format!("lh2 {owner}"),
             offered: state == "o",
             revoked: state == "r",
             mode: Mode::from_code(mode)?,
             token: token.parse().ok()?,
             since_ms: since_ms.parse().ok()?,
-            expires_ms: 0,
+            expires_ms: expires_ms.parse().ok()?,
             pid: pid.parse().ok()?,
             host: host.to_owned(),
             label: label.to_owned(),
         })
-    }
-
-    pub fn decode_entry(text: &str) -> Option<Self> {
-        let mut fields = text.splitn(4, ' ');
-        let expires_ms = fields.next()?.parse().ok()?;
-        Some(Self { expires_ms, ..Self::decode(fields.nth(2)?)? })
     }
 }
 

@@ -27,6 +27,11 @@ pub(crate) enum Outcome {
     Mismatch {
         permits: u32,
     },
+    /// Refused, as this lease and this shorter grace period would both be in use.
+    Unsafe {
+        lease: Duration,
+        grace: Duration,
+    },
     /// The ticket's record is not there.
     Lost,
     Revoked,
@@ -38,7 +43,7 @@ pub(crate) enum Outcome {
     Stale,
 }
 
-/// One operation's outcome, and the epoch that it ran in (zero in a migrating slot).
+/// One operation's outcome, and the epoch that it ran in (zero on a visit).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Answer {
     pub outcome: Outcome,
@@ -49,34 +54,33 @@ pub(crate) struct Answer {
 pub(crate) struct Reply {
     /// One for each operation.
     pub answers: Vec<Answer>,
-    pub evicted_keys: u64,
-    /// Evictions have ended two epochs in a row.
-    pub evicting: bool,
     /// The longest grace period in progress.
     pub closed_for: Duration,
-    /// The `grace` of the client that last wrote a marker.
-    pub marker_grace: Duration,
 }
 
 impl Reply {
     pub fn decode(batch: &Batch, value: &Value) -> Option<Self> {
-        let [evicted_keys, closed, grace, strikes, token, reserved, rest @ ..] = value.as_sequence()? else {
-            return None;
-        };
+        let [closed, token, reserved, rest @ ..] = value.as_sequence()? else { return None };
         let (closed_for, token, reserved): (_, u64, u32) = (duration(closed)?, number(token)?, number(reserved)?);
-        let (places, exceptions) = rest.split_at(rest.partition_point(|part| !matches!(part, Value::Array(_))));
+        let (tables, exceptions) = rest.split_at(rest.partition_point(|part| !matches!(part, Value::Array(_))));
+        let refusal_or_epoch = |table| {
+            Some(match text(table)? {
+                "late" | "deferred" => Err(Outcome::Deferred),
+                "stale" => Err(Outcome::Stale),
+                "moved" => Err(Outcome::Misplaced),
+                epoch => Ok(epoch.parse::<u64>().ok()?),
+            })
+        };
+        let tables: Vec<_> = tables.iter().map(refusal_or_epoch).collect::<Option<_>>()?;
         let mut answers = Vec::with_capacity(batch.ops.len());
         for (index, op) in batch.ops.iter().enumerate() {
             let usual = match op.verb {
                 Verb::Acquire { span, .. } => Outcome::Granted { token, span: span.min(reserved) },
                 _ => Outcome::Done,
             };
-            let place = if let [only] = places { only } else { places.get(index)? };
-            answers.push(match text(place) {
-                None => Answer { outcome: usual, epoch: number(place)? },
-                Some("late" | "deferred") => Answer { outcome: Outcome::Deferred, epoch: 0 },
-                Some("stale") => Answer { outcome: Outcome::Stale, epoch: 0 },
-                Some(_) => Answer { outcome: Outcome::Misplaced, epoch: 0 },
+            answers.push(match if let [only] = &tables[..] { only } else { tables.get(index)? } {
+                Ok(epoch) => Answer { outcome: usual, epoch: *epoch },
+                Err(refusal) => Answer { outcome: refusal.clone(), epoch: 0 },
             });
         }
         for exception in exceptions {
@@ -87,13 +91,7 @@ impl Reply {
             Outcome::Granted { token, span } => is_grant(token, span),
             _ => true,
         };
-        answers.iter().all(sound).then_some(Self {
-            answers,
-            evicted_keys: number(evicted_keys)?,
-            evicting: number::<u64>(strikes)? > 1 && !closed_for.is_zero(),
-            closed_for,
-            marker_grace: duration(grace)?,
-        })
+        answers.iter().all(sound).then_some(Self { answers, closed_for })
     }
 }
 
@@ -113,6 +111,7 @@ impl Outcome {
             },
             ("closed", [opens_in, _]) => Self::Closed { opens_in: duration(opens_in)? },
             ("mismatch", [permits]) => Self::Mismatch { permits: number(permits)? },
+            ("unsafe", [lease, grace]) => Self::Unsafe { lease: duration(lease)?, grace: duration(grace)? },
             ("lost", []) => Self::Lost,
             ("revoked", []) => Self::Revoked,
             ("deferred", []) => Self::Deferred,
@@ -137,7 +136,7 @@ pub(crate) enum News {
     Nudge { serial: u64 },
     /// A holder should.
     Revoked { serial: u64 },
-    /// The holders of a watched key changed.
+    /// The holders of a watched key changed. If the key is a table's, its node's tables need tending.
     Changed,
 }
 

@@ -16,7 +16,7 @@ use crate::settings::Shape;
 const FORMS: &str = "redis://host:6379, redis+unix:///path, redis+sentinel://h1:26379,h2:26379/service, \
     redis+cluster://h1:7000,h2:7000 or redis+quorum://h1,h2,h3 (rediss for TLS)";
 const OPTIONS: &str =
-    "prefix, lease, grace, eviction, label, db, sentinel_username, sentinel_password, ca_file, cert_file and key_file";
+    "prefix, lease, grace, mirror, label, db, sentinel_username, sentinel_password, ca_file, cert_file and key_file";
 
 /// Where one server listens.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,7 +63,7 @@ pub(crate) struct Options {
     pub lease: Option<Duration>,
     /// `Some(None)` is `off`.
     pub grace: Option<Option<Duration>>,
-    pub allow_eviction: bool,
+    pub mirror_off: bool,
     pub sentinel_credentials: Credentials,
     pub certificates: Certificates,
 }
@@ -222,8 +222,15 @@ impl Address {
                 "lease" => options.lease = Some(duration()?),
                 "grace" if word == "off" => options.grace = Some(None),
                 "grace" => options.grace = Some(Some(duration()?)),
-                "eviction" if word == "allow" => options.allow_eviction = true,
-                "eviction" => return Err(Error::invalid("`eviction` can only be `allow`; leave it out to stay safe")),
+                "mirror" if ["on", "off"].contains(&&*word) => options.mirror_off = word == "off",
+                "mirror" => {
+                    return Err(Error::invalid("`mirror` can only be `on` or `off`; leave it out to keep it on"));
+                }
+                "eviction" => {
+                    return Err(Error::invalid(
+                        "`eviction` is no longer an option, as locks are safe on a server that evicts; leave it out",
+                    ));
+                }
                 "db" => self.read_db(&value)?,
                 "sentinel_username" => options.sentinel_credentials.username = Some(value),
                 "sentinel_password" => options.sentinel_credentials.password = Some(value),

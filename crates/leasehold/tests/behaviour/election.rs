@@ -39,5 +39,10 @@ async fn leaders_follow_each_other_and_are_observed(world: World) {
     drop(second);
     assert_eq!(observed(&mut observer).await, None);
     drop(observer);
-    until(async || world.name_keys().is_empty()).await;
+    // The table forgets a watcher that has lapsed when it next works on the name, or sweeps.
+    until(async || {
+        soon(client.mutex("scheduler").lock()).await.unwrap().unlock().await.unwrap();
+        world.name_keys().is_empty()
+    })
+    .await;
 }

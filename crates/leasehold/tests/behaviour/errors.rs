@@ -36,7 +36,7 @@ fn codes_are_as_documented() {
         (Error::PermitMismatch { name: name(), asked: 1, in_use: 2 }, "permit_mismatch"),
         (Error::Unreachable { message: message(), source: None }, "unreachable"),
         (Error::Unfit { message: message() }, "unfit"),
-        (Error::Evicting, "evicting"),
+        (Error::UnsafeMix { lease: LEASE, grace: LEASE / 2 }, "unsafe_mix"),
         (Error::Denied { message: message() }, "denied"),
         (Error::Recovering { opens_in: Duration::ZERO }, "recovering"),
         (Error::Lost { name: name(), reason: Loss::Taken }, "lost"),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
-use leasehold::redis::{cmd, pipe};
+use leasehold::redis::pipe;
 use leasehold::{Client, Guard, Holder, Token};
 
 use crate::support::*;
@@ -18,7 +18,7 @@ on_topologies! { all, World::steady:
 }
 on_topologies! { [single, sentinel, cluster], World::steady: holders_that_renew_between_pages_are_all_listed_once }
 on_topologies! { [single], World::steady:
-    holders_that_expire_together_are_all_listed,
+    holders_are_all_listed_while_others_leave,
     an_observer_asks_less_often_than_a_waiter,
 }
 on_topologies! { all, World::proxied: calls_that_wait_for_their_turn_do_not_time_out }
@@ -76,12 +76,12 @@ async fn following_a_name_costs_the_same_for_any_queue(world: World) {
         let _last = wait_for_mutex(&onlooker, name);
         until_waiters(&onlooker, name, length + 1).await;
 
-        let reads = || calls(&world, name, &["hget", "zrange"]);
-        let before = reads();
+        let (reads, queue_reads) = (|| calls(&world, name, &["hget", "zrange"]), || calls(&world, name, &["zrange"]));
+        let (before, queue_before) = (reads(), queue_reads());
         let election = onlooker.election(name);
         assert_eq!(election.leader().await.unwrap().unwrap().term, leadership.term());
         assert_eq!(election.observe().next().await.unwrap().unwrap().unwrap().value, "leader");
-        assert_eq!(reads(), before, "the leader is known without the queue");
+        assert_eq!(queue_reads(), queue_before, "the leader is known without the queue");
         let watched = onlooker.watch(name).next().await.unwrap();
         let glance = onlooker.glance(name).await.unwrap();
         costs.push(reads() - before);
@@ -145,8 +145,8 @@ async fn long_lists_are_read_and_broken_in_pages(world: World) {
 async fn holders_that_renew_between_pages_are_all_listed_once(world: World) {
     let client = Client::connect(world.url_with("grace=off&lease=5s")).await.unwrap();
     let guards = readers(&client, "job", 1600).await;
-    let renewals = || calls(&world, "job", &["zadd"]);
-    let enough = renewals() + guards.len() as u64;
+    let renewals = || calls(&world, "job", &["hset"]);
+    let enough = renewals() + 2 * guards.len() as u64;
     until(async || {
         assert_eq!(tokens(&client.status("job").await.unwrap().holders), sorted_tokens(&guards));
         renewals() > enough
@@ -154,17 +154,27 @@ async fn holders_that_renew_between_pages_are_all_listed_once(world: World) {
     .await;
 }
 
-async fn holders_that_expire_together_are_all_listed(world: World) {
+/// Each that leaves has another moved into its seat.
+async fn holders_are_all_listed_while_others_leave(world: World) {
     let client = quiet_client(&world, "").await;
-    let guards = readers(&client, "job", 4000).await;
-    let queue = "leasehold:{0}:queue:lock:job";
-    let members: Vec<(String, u64)> = world.query(queue, &["ZRANGE", queue, "0", "-1", "WITHSCORES"]);
-    let tied: Vec<_> = members.iter().map(|(id, _)| (members[0].1, id)).collect();
-    cmd("ZADD").arg(queue).arg(tied).exec(&mut world.node(0).connect().unwrap()).unwrap();
+    let (staying, leaving): (Vec<_>, Vec<_>) =
+        readers(&client, "job", 4000).await.into_iter().enumerate().partition(|(index, _)| index % 2 == 1);
+    let staying: Vec<Guard> = staying.into_iter().map(|(_, guard)| guard).collect();
+    let leave = async {
+        for (_, guard) in leaving {
+            guard.unlock().await.unwrap();
+        }
+    };
+    let mut leave = std::pin::pin!(leave);
+    loop {
+        let status = tokio::select! { status = client.status("job") => status.unwrap(), () = &mut leave => break };
+        let listed = BTreeSet::from_iter(tokens(&status.holders));
+        assert!(listed.len() == status.holders.len() && staying.iter().all(|guard| listed.contains(&guard.token())));
+    }
 
     let scripts = calls(&world, "job", &["eval", "evalsha"]);
-    assert_eq!(tokens(&client.status("job").await.unwrap().holders), sorted_tokens(&guards));
-    assert!(calls(&world, "job", &["eval", "evalsha"]) - scripts > 4000 / 128, "no call reads more than 128");
+    assert_eq!(tokens(&client.status("job").await.unwrap().holders), sorted_tokens(&staying));
+    assert!(calls(&world, "job", &["eval", "evalsha"]) - scripts > 2000 / 128, "no call reads more than 128");
 }
 
 async fn a_watch_follows_more_holders_than_one_call_shows(world: World) {

@@ -21,6 +21,7 @@ mod rwlock;
 mod semaphore;
 #[cfg(feature = "serde")]
 mod serialized;
+mod sweeping;
 
 use std::sync::Mutex;
 

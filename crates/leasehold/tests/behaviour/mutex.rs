@@ -10,11 +10,13 @@ use crate::{Room, joined, spawn, wait_for_mutex};
 
 on_topologies! { all, World::steady:
     a_held_lock_is_busy_until_it_is_released,
-    the_key_expires_and_shows_its_holder,
+    the_mirror_expires_and_keeps_others_out,
+    without_mirrors_only_the_table_is_written,
+    a_deleted_mirror_is_restored,
     crowds_in_several_processes_exclude_each_other_with_rising_tokens,
     a_busy_process_does_not_starve_another,
     any_text_is_a_name_of_its_own,
-    a_deleted_key_is_a_loss_and_its_unlock_spares_the_successor,
+    an_overwritten_key_is_a_loss_and_its_unlock_spares_the_successor,
     run_returns_the_value_and_drops_the_work_on_loss,
     close_releases_everything_and_ends_every_wait,
     a_lingering_unlock_keeps_the_name_busy_beyond_the_lease,
@@ -53,14 +55,9 @@ async fn a_held_lock_is_busy_until_it_is_released(world: World) {
     assert!(soon(ours.try_lock_for(Duration::MAX)).await.unwrap().is_some());
 }
 
-async fn the_key_expires_and_shows_its_holder(world: World) {
-    let client = Client::builder(world.address()).label("night shift").connect().await.unwrap();
-    let guard = soon(client.mutex("job").lock()).await.unwrap();
-    let shows_token = |value: String| value.contains(&guard.token().to_string());
-    until(async || world.query::<Option<String>>("lock:job", &["GET", "lock:job"]).is_some_and(shows_token)).await;
-    let value: String = world.query("lock:job", &["GET", "lock:job"]);
-    assert!(value.starts_with("lh1 ") && value.ends_with(" night shift"), "{value}");
-    assert!(value.contains(&format!(" {} ", std::process::id())), "{value}");
+async fn the_mirror_expires_and_keeps_others_out(world: World) {
+    let guard = soon(world.client().await.mutex("job").lock()).await.unwrap();
+    until(async || world.query("lock:job", &["EXISTS", "lock:job"])).await;
     let left_ms: i64 = world.query("lock:job", &["PTTL", "lock:job"]);
     assert!((1..=LEASE.as_millis() as i64).contains(&left_ms), "{left_ms}");
     assert_eq!(world.query::<i64>("lock:job", &["SETNX", "lock:job", "intruder"]), 0);
@@ -201,23 +198,48 @@ async fn prefixes_keep_locks_apart(world: World) {
     let with_prefix = async |prefix| Client::builder(world.address()).prefix(prefix).connect().await.unwrap();
     let (billing, bare) = (with_prefix("billing:").await, with_prefix("").await);
     let _guards = (billing.mutex("job").try_lock().await.unwrap(), bare.mutex("job").try_lock().await.unwrap());
-    assert_eq!(world.name_keys(), ["billing:job", "job"]);
+    assert!(["billing:job", "job"].iter().all(|key| world.keys().contains(&key.to_string())));
+    // Its prefix has another table, and its name makes the same key.
+    assert!(bare.mutex("billing:job").try_lock().await.unwrap().is_none());
     let ours = bare.mutex("leasehold:{0}:epoch:billing:").try_lock().await;
     assert!(matches!(ours, Err(Error::Invalid { .. })), "{ours:?}");
 }
 
-async fn a_deleted_key_is_a_loss_and_its_unlock_spares_the_successor(world: World) {
+async fn an_overwritten_key_is_a_loss_and_its_unlock_spares_the_successor(world: World) {
     let (first, second) = (world.client().await, world.client().await);
     let guard = soon(first.mutex("job").lock()).await.unwrap();
     until(async || world.primaries_of("lock:job").iter().all(|node| node.query(&["EXISTS", "lock:job"]))).await;
+    world.run("lock:job", &["SET", "lock:job", "theirs"]);
+    let (one, other) = soon(async { tokio::join!(guard.lost(), guard.lost()) }).await;
     world.run("lock:job", &["DEL", "lock:job"]);
     let successor = soon(second.mutex("job").lock()).await.unwrap();
-    let (one, other) = soon(async { tokio::join!(guard.lost(), guard.lost()) }).await;
     assert_eq!((one, other, loss_of(guard.check())), (Loss::Taken, Loss::Taken, Loss::Taken));
     assert_eq!(guard.trust_left(), Duration::ZERO);
     assert_eq!(loss_of(guard.unlock().await), Loss::Taken);
     assert!(first.mutex("job").try_lock().await.unwrap().is_none());
     successor.unlock().await.unwrap();
+}
+
+async fn a_deleted_mirror_is_restored(world: World) {
+    let (first, second) = (world.client().await, world.client().await);
+    let guard = soon(first.mutex("job").lock()).await.unwrap();
+    world.run("lock:job", &["DEL", "lock:job"]);
+    assert!(second.mutex("job").try_lock().await.unwrap().is_none());
+    until(async || world.query("lock:job", &["EXISTS", "lock:job"])).await;
+    guard.unlock().await.unwrap();
+}
+
+async fn without_mirrors_only_the_table_is_written(world: World) {
+    let (plain, other) = (soon(Client::connect(world.address() + "&mirror=off")).await.unwrap(), world.client().await);
+    let guard = soon(plain.mutex("job").lock()).await.unwrap();
+    tokio::time::sleep(LEASE * 11 / 10).await;
+    assert!(!world.keys().contains(&"lock:job".to_owned()));
+    assert_eq!(plain.list("j*").await.unwrap()[0].holders[0].token, guard.token());
+    for client in [&plain, &other] {
+        assert!(client.mutex("job").try_lock().await.unwrap().is_none());
+    }
+    guard.unlock().await.unwrap();
+    drop(soon(other.mutex("job").lock()).await.unwrap());
 }
 
 async fn run_returns_the_value_and_drops_the_work_on_loss(world: World) {

@@ -133,13 +133,15 @@ async fn diagnose_finds_what_is_wrong_and_only_that(world: World) {
     assert_eq!(worst(&findings, "witnesses"), fails_over.then_some(Severity::Fine), "{findings:#?}");
     assert_eq!(worst(&findings, "failover"), fails_over.then_some(Severity::Warning), "its timeout outlasts the lease");
 
-    world.run_on_primaries(&["CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "volatile-lru"]);
-    let other = Client::builder(world.url_with("grace=1h")).wait_out_grace(false).connect().await.unwrap();
-    let findings = other.diagnose().await.unwrap();
-    assert_eq!(
-        (worst(&findings, "eviction"), worst(&findings, "grace")),
-        (Some(Severity::Warning), Some(Severity::Serious))
-    );
+    for (policy, severity, words) in [
+        ("volatile-lru", Severity::Fine, "no held lock, parked name or fence mark"),
+        ("allkeys-lru", Severity::Warning, "ends its parked names, and may evict fence marks"),
+    ] {
+        world.run_on_primaries(&["CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", policy]);
+        let findings = client.diagnose().await.unwrap();
+        assert_eq!(worst(&findings, "eviction"), Some(severity));
+        assert!(findings.iter().any(|finding| finding.summary.contains(words)), "{findings:#?}");
+    }
 
     if world.topology() == Topology::Sentinel {
         let plain = Client::connect(format!("{}?grace=off", world.primary("job").url())).await.unwrap();

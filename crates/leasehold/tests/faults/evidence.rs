@@ -10,7 +10,7 @@ use leasehold::{Client, Error, Loss};
 use leasehold_testbed::{Deployment, Node, Proxy, Topology};
 
 use crate::crew::{Crew, KEY, NAME};
-use crate::data_loss::{evict, evicting};
+use crate::eviction::{evict, evicting};
 use crate::scene::{Scene, connect};
 use crate::support::{loss_of, run, soon, until};
 
@@ -21,7 +21,7 @@ on_topologies!([single, quorum], Scene::brief:
     swapped_database_is_a_loss,
 );
 on_topologies!(all, Scene::brief: flush_is_seen_after_a_reset_of_statistics, deleted_keys_of_one_prefix_are_a_loss);
-on_topologies!(all, evicting: eviction_is_seen_after_each_reset_of_statistics);
+on_topologies!(all, evicting: eviction_is_harmless_after_each_reset_of_statistics);
 on_topologies!([single], spare_servers:
     replica_promoted_before_its_first_sync_waits,
     demoted_primary_that_takes_writes_confirms_nothing,
@@ -126,10 +126,10 @@ async fn flush_is_seen_after_a_reset_of_statistics(scene: Scene) {
     .await;
 }
 
-async fn eviction_is_seen_after_each_reset_of_statistics(scene: Scene) {
+async fn eviction_is_harmless_after_each_reset_of_statistics(scene: Scene) {
     for _ in 0..2 {
         newcomers_wait_after(&scene, async || {
-            evict(&scene);
+            evict(&scene, "volatile-lru");
             scene.run(KEY, &["CONFIG", "RESETSTAT"]);
         })
         .await;

@@ -110,7 +110,7 @@ async fn holders_survive_a_failover_there_and_back(scene: Scene) {
     scene.holders_survive(async || fail_over_and_back(&scene)).await;
 }
 
-/// Row 16. The first primary comes back with a marker that it once served under.
+/// Row 16. The first primary comes back with an epoch that it once served under.
 async fn cut_off_holders_stop_before_grants_after_a_failover_there_and_back(scene: Scene) {
     scene.cut_off_holders_stop_first(async || fail_over_and_back(&scene)).await;
 }

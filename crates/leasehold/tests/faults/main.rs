@@ -6,7 +6,9 @@
 //! | 5, 6, 9 | `messages` | a message is lost, repeated or late; a wait is cancelled |
 //! | 7, 8 | `runtimes` | the application panics, or blocks or ends its runtime |
 //! | 11, 20 | `servers` | Redis cannot serve for a while; a key is foreign |
-//! | 12, 21 | `data_loss` | Redis restarts, is flushed or evicts |
+//! | 12 | `data_loss` | Redis restarts or is flushed |
+//! | 21 | `eviction` | Redis is a cache that evicts |
+//! | 28 | `mixed` | clients differ in lease or grace period |
 //! | 13 to 16 | `failover` | a primary dies, is partitioned, is paused or comes back |
 //! | 17 | `migration` | slots move |
 //! | 18 | `quorum` | a quorum's servers die |
@@ -29,11 +31,13 @@ mod scene;
 mod clocks;
 mod data_loss;
 mod deadlines;
+mod eviction;
 mod evidence;
 mod failover;
 mod holders;
 mod messages;
 mod migration;
+mod mixed;
 mod quorum;
 mod runtimes;
 mod servers;

@@ -18,8 +18,8 @@ on_topologies!([cluster], Scene::brief:
     cut_off_holders_stop_before_grants_on_the_target,
     cut_off_holders_stop_before_grants_on_the_target_of_a_flushed_source,
     holders_survive_a_slot_that_stalls_before_any_key_moved,
-    sole_holders_survive_a_slot_that_stalls_with_only_lock_keys_moved,
-    sole_holders_survive_a_slot_that_stalls_with_only_lock_keys_left,
+    holders_survive_a_slot_that_stalls_with_only_mirrors_moved,
+    holders_survive_a_slot_that_stalls_with_only_the_table_moved,
     holders_survive_a_slot_that_stalls_with_every_key_moved,
 );
 on_topologies!([cluster], Scene::patient:
@@ -89,36 +89,14 @@ async fn holders_survive_a_slot_that_stalls_with_every_key_moved(scene: Scene) {
     scene.holders_survive(async || stall(&scene, |_| true).await).await;
 }
 
-/// Holders that share a name renew its key and their records in one step, which cannot be done while those are on two
-/// nodes. So they lose their locks here, and must hear of that first. A sole holder has only the key.
-async fn only_sole_holders_survive(scene: &Scene, moves: impl Fn(&str) -> bool) {
-    let mut crews = Vec::new();
-    let (holder, rival) = (scene.client("holder").await, scene.client("rival").await);
-    for part in scene.parts().chunks(1) {
-        let holders = Crew::holders(holder.clone(), &scene.history, "holder", part).await;
-        crews.push((holders, Crew::rivals(rival.clone(), &scene.history, "rival", part).await, &part[0]));
-    }
-    stall(scene, moves).await;
-    scene.outlast_lease().await;
-    for (holders, rivals, part) in crews {
-        if part.holders.len() == 1 {
-            rivals.assert_waiting();
-            holders.leave().await;
-        } else {
-            assert!(holders.has_lost());
-        }
-        scene.finish_with(rivals).await;
-    }
+/// Row 17.
+async fn holders_survive_a_slot_that_stalls_with_only_mirrors_moved(scene: Scene) {
+    scene.holders_survive(async || stall(&scene, |key| key.starts_with("lock:")).await).await;
 }
 
 /// Row 17.
-async fn sole_holders_survive_a_slot_that_stalls_with_only_lock_keys_moved(scene: Scene) {
-    only_sole_holders_survive(&scene, |key| key.starts_with("lock:")).await;
-}
-
-/// Row 17.
-async fn sole_holders_survive_a_slot_that_stalls_with_only_lock_keys_left(scene: Scene) {
-    only_sole_holders_survive(&scene, |key| !key.starts_with("lock:")).await;
+async fn holders_survive_a_slot_that_stalls_with_only_the_table_moved(scene: Scene) {
+    scene.holders_survive(async || stall(&scene, |key| key.contains("}:epoch:")).await).await;
 }
 
 /// Row 17. Crews take turns while the slot goes round every primary, one key at a time.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use leasehold::redis::pipe;
-use leasehold::{Client, Error};
+use leasehold::{Client, Error, Severity};
 use leasehold_testbed::{Node, Proxy, Topology, now};
 
 use crate::crew::{Crew, KEY, NAME};
@@ -15,6 +15,8 @@ on_topologies!(all, Scene::brief:
     holders_survive_a_server_that_is_out_of_memory,
     foreign_keys_are_busy_until_they_go,
     observer_catches_up_after_a_reconnect,
+    operators_can_look_at_a_server_that_refuses_writes,
+    locks_are_released_and_shown_on_a_server_that_is_out_of_memory,
 );
 on_topologies!(all, Scene::roomy: holders_survive_loading_busy_and_paused_servers);
 on_topologies!([single, sentinel, cluster], Scene::brief: fenced_write_that_runs_out_of_memory_disturbs_no_lock);
@@ -70,7 +72,13 @@ async fn holders_survive_loading_busy_and_paused_servers(scene: Scene) {
         tokio::time::sleep(scene.lease / 4).await;
     };
     let outages = async || {
-        // Forty keys of 1 KiB take most of a second to load, and Redis answers between them.
+        // Forty keys of 1 KiB take most of a second to load, and Redis answers between them. The tables of Cluster's
+        // other slots would add minutes.
+        const DROP_UNUSED_TABLES: &str = "for _, key in ipairs(redis.call('KEYS', 'leasehold:*:epoch:*')) do
+            if redis.call('HLEN', key) < 6 then redis.call('DEL', key) end end";
+        if scene.topology() == Topology::Cluster {
+            scene.run(KEY, &["EVAL", DROP_UNUSED_TABLES, "0"]);
+        }
         scene.run(KEY, &["CONFIG", "SET", "rdbcompression", "no", "key-load-delay", "20000"]);
         scene.run(KEY, &["CONFIG", "SET", "loading-process-events-interval-bytes", "1024"]);
         scene.run(KEY, &["DEBUG", "POPULATE", "40", "{job}filler", "1024"]);
@@ -211,4 +219,53 @@ async fn observer_catches_up_after_a_reconnect(scene: Scene) {
         };
         (leadership, ()) = tokio::join!(change, until_leader(value));
     }
+}
+
+/// Makes each primary's next save fail, after which it answers writes with `MISCONF`.
+async fn fail_to_save(scene: &Scene) {
+    for node in scene.primaries() {
+        let directory = node.socket_path().with_file_name("dump.rdb");
+        let _ = std::fs::remove_file(&directory);
+        std::fs::create_dir(&directory).unwrap();
+        node.run(&["CONFIG", "SET", "save", "3600 1"]);
+        until(async || node.try_query::<()>(&["BGSAVE"]).is_ok()).await;
+        until(async || node.info::<String>("rdb_last_bgsave_status").as_deref() == Some("err")).await;
+    }
+}
+
+/// Also from a new client, and for a prefix that has no table yet.
+async fn operators_can_look_at_a_server_that_refuses_writes(scene: Scene) {
+    let guard = soon(scene.client("holder").await.mutex(NAME).lock()).await.unwrap();
+    let token = guard.token();
+    guard.unlock_after(Duration::from_secs(600)).await.unwrap();
+    for code in ["NOREPLICAS", "MISCONF"] {
+        let replicas = if code == "NOREPLICAS" { "5" } else { "0" };
+        scene.run_on_primaries(&["CONFIG", "SET", "min-replicas-to-write", replicas]);
+        if code == "MISCONF" {
+            fail_to_save(&scene).await;
+        }
+        let builder = Client::builder(scene.address("operator")).wait_out_grace(false);
+        let operator = soon(builder.clone().connect()).await.unwrap();
+        assert_eq!(operator.status(NAME).await.unwrap().holders[0].token, token);
+        assert_eq!(operator.list("*").await.unwrap().len(), 1);
+        let findings = operator.diagnose().await.unwrap();
+        assert!(findings.iter().any(|found| found.check == "writes" && found.severity == Severity::Serious));
+        until_refused_with(&operator, code).await;
+
+        let unused = soon(builder.prefix("unused:").connect()).await.unwrap();
+        assert_eq!(unused.status(NAME).await.unwrap().holders, []);
+        assert_eq!(unused.list("*").await.unwrap(), []);
+    }
+}
+
+/// Row 11. `watch` and `force_release` write, from a script that declares no flags.
+async fn locks_are_released_and_shown_on_a_server_that_is_out_of_memory(scene: Scene) {
+    let client = scene.client("client").await;
+    let [first, _second] = [NAME, "{job}other"].map(|name| client.mutex(name)).map(async |mutex| mutex.lock().await);
+    let (first, _second) = (soon(first).await.unwrap(), soon(_second).await.unwrap());
+    scene.run(KEY, &["CONFIG", "SET", "maxmemory", "1"]);
+    assert_eq!(soon(client.watch(NAME).next()).await.unwrap().holders.len(), 1);
+    first.unlock().await.unwrap();
+    assert_eq!(soon(client.force_release("{job}other")).await.unwrap().len(), 1);
+    assert_eq!(client.list("*").await.unwrap(), []);
 }

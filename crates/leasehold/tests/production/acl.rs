@@ -70,6 +70,8 @@ async fn the_documented_rule_is_enough(world: World) {
     until(async || world.query("lock:job", &["EXISTS", "lock:job"])).await;
     guard.unlock().await.unwrap();
     assert_eq!(pair.failures().await, []);
+    world.run("lock:theirs", &["SET", "lock:theirs", "another kind of client"]);
+    assert!(pair.first.status("theirs").await.unwrap().foreign.is_some());
 
     // A denial that the client took in silence shows only here. The manual leaves out `CONFIG GET`, which can read
     // passwords, so a diagnosis must say that it lacks it.
@@ -86,6 +88,7 @@ async fn the_documented_rule_is_enough(world: World) {
         // One server must have used all that it needs, and a Cluster the rest.
         let expected = |permission: &&str| match stops(permission, Topology::Single) {
             Stops::OtherDatabases => false,
+            _ if *permission == "+hscan" => true,
             _ if *permission == "+hincrbyfloat" => world.topology() == Topology::Single,
             need => matches!(need, Stops::Nothing) == (world.topology() == Topology::Cluster),
         };
@@ -110,7 +113,7 @@ fn stops(permission: &str, topology: Topology) -> Stops {
         LOCK_KEYS => Stops::EveryLock,
         "+scan" => Stops::Only(Feature::List),
         "+select" if !cluster => Stops::OtherDatabases,
-        "+select" | "+hincrbyfloat" => Stops::Nothing,
+        "+select" | "+hincrbyfloat" | "+hscan" => Stops::Nothing,
         "+asking" | "+cluster|nodes" | "+cluster|info" if !cluster => Stops::Nothing,
         _ => Stops::Connecting,
     }

@@ -37,7 +37,8 @@ fn a_bad_address_or_option_is_explained() {
             ("redis://HOST?lease=16s", "longer than the grace period", "raise `grace`"),
             ("redis://HOST?grace=0s", "out of range", "100ms to 24h"),
             ("redis://HOST?grace=never", "not a duration", "15s"),
-            ("redis://HOST?eviction=deny", "only be `allow`", "leave it out"),
+            ("redis://HOST?eviction=allow", "no longer an option", "leave it out"),
+            ("redis://HOST?mirror=no", "only be `on` or `off`", "leave it out"),
             ("redis://HOST?prefix=%ff", "not UTF-8", "%25"),
             ("redis://HOST?prefix=leasehold:{", "leasehold's own data", "another prefix"),
         ] {

@@ -79,7 +79,8 @@ fn churn_leaves_memory_and_keys_flat() {
                 let used: u64 = world.node(0).info("used_memory").unwrap();
                 let (done, elapsed) = (wave * WAVE, began.elapsed());
                 eprintln!("{done} names, {elapsed:.0?}: heap {bytes} B; Redis {used} B, {} keys", keys.len());
-                assert_eq!(keys.len(), 2, "only the marker and the ledger stay: {keys:?}");
+                assert_eq!(keys.len(), 2, "only the table and the ledger stay: {keys:?}");
+                assert_eq!(world.name_keys(), [""; 0]);
                 heap.push(bytes);
             }
         }

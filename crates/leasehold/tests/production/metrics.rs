@@ -93,7 +93,7 @@ fn waits_holds_losses_reclaims_and_grace_are_measured() {
         world.flush();
         until(async || samples("leasehold_reclaims_total") == [1.0]).await;
         assert_eq!(samples("leasehold_grace_periods_total"), [1.0; 2]);
-        world.run("lock:catalog", &["DEL", "lock:catalog"]);
+        world.run("lock:catalog", &["SET", "lock:catalog", "theirs"]);
         soon(guard.lost()).await;
         drop(guard);
         until(async || samples("leasehold_losses_total reason=taken") == [1.0]).await;

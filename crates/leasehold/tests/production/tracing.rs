@@ -1,4 +1,4 @@
-//! The logs tell an operator why a call waits and what is set up wrongly, and are quiet otherwise.
+//! The logs tell an operator why a call waits and when a lock is lost, and are quiet otherwise.
 
 use leasehold::{Client, Loss};
 use leasehold_testbed::Topology;
@@ -25,7 +25,7 @@ fn a_wait_logs_the_holder_at_debug() {
 }
 
 #[test]
-fn grace_loss_and_a_differing_grace_are_logged() {
+fn grace_and_loss_are_logged() {
     alone(async {
         let (log, world) = (Log::capture(), World::steady(Topology::Single));
         let client = world.client().await;
@@ -33,11 +33,7 @@ fn grace_loss_and_a_differing_grace_are_logged() {
         let guard = client.mutex("backup").lock().await.unwrap();
         assert!(!log.has_line(&["WARN"]), "{}", log.text());
 
-        let differing = Client::builder(world.url()).grace(LEASE / 2).connect().await.unwrap();
-        differing.mutex("other").lock().await.unwrap().unlock().await.unwrap();
-        log.until_line(&["WARN", "another `grace`", "ours=750ms", "theirs=1.5s"]).await;
-
-        world.run("lock:backup", &["DEL", "lock:backup"]);
+        world.run("lock:backup", &["SET", "lock:backup", "theirs"]);
         soon(guard.lost()).await;
         log.until_line(&["WARN", "lost the lock", "backup", "taken"]).await;
     });

@@ -69,12 +69,22 @@ impl World {
         found
     }
 
-    /// The keys that names leave, which are all but the markers.
+    /// What names leave in Redis: all keys but the tables and the ledger, and the tables' fields for names.
     pub fn name_keys(&self) -> Vec<String> {
-        let is_marker = |key: &str| {
-            key.starts_with("leasehold:{") && ["}:epoch:", "}:node:", "}:ledger"].iter().any(|kind| key.contains(kind))
-        };
-        self.keys().into_iter().filter(|key| !is_marker(key)).collect()
+        const LIST: &str = "
+            local found = {}
+            for _, key in ipairs(redis.call('KEYS', '*')) do
+              if key:find('^leasehold:{%d+}:epoch:') then
+                for _, field in ipairs(redis.call('HKEYS', key)) do
+                  found[#found + 1] = field:find(':') and key .. ' ' .. field or nil
+                end
+              elseif key ~= 'leasehold:{0}:ledger' then
+                found[#found + 1] = key
+              end
+            end
+            return found";
+        let lists = self.primaries().into_iter().map(|node| node.query::<Vec<String>>(&["EVAL", LIST, "0"]));
+        lists.flatten().collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 }
 

@@ -148,7 +148,7 @@ impl Holding {
             return Review::Lost(loss);
         }
         let latest = self.extend_trust(claim, view);
-        let needs_round = latest.is_some_and(|latest| !latest.has_fresh_round(view.witnesses));
+        let needs_round = latest.is_some_and(|latest| !latest.has_fresh_round(claim.lease, view.witnesses));
         Review::Pending { until: if self.trust > view.now { self.trust } else { Time::NEVER }, needs_round }
     }
 

@@ -68,8 +68,6 @@ pub(super) struct Answered<'a> {
     pub copy: usize,
     pub op: &'a Op,
     pub answer: &'a Answer,
-    /// The server keeps evicting.
-    pub evicting: bool,
     /// It may have run ahead of a release of this client's that was sent earlier.
     pub overtook_release: bool,
 }

@@ -90,7 +90,7 @@ impl Ticket {
                 (request.map_or(AT_ONCE, |request| request.renewal_time(lease)), acquire())
             }
             // Not renewed meanwhile, or a client that is cut off from the witnesses would block all others.
-            AcquireState::Granted(grant) if !grant.confirmation.has_fresh_round(view.witnesses) => return None,
+            AcquireState::Granted(grant) if !grant.confirmation.has_fresh_round(lease, view.witnesses) => return None,
             AcquireState::Granted(grant) => {
                 let write_back = seeking.write_back(grant);
                 let lasts = trust::is_enough(grant.confirmation.trust(&self.claim, view.witnesses), lease, view.now);

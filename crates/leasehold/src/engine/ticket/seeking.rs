@@ -133,7 +133,7 @@ impl Seeking {
             }
             (&Outcome::Granted { token, span }, _) => granted(token, span, !quorum::makes_offers(view.shape)),
             (Outcome::Done, Verb::Commit { token, span }) => granted(token, span, true),
-            (Outcome::Closed { .. }, _) if answered.evicting => failed(Error::Evicting),
+            (&Outcome::Unsafe { lease, grace }, _) => failed(Error::UnsafeMix { lease, grace }),
             (&Outcome::Closed { opens_in }, _) => AcquireState::Closed { request, opens: now + opens_in },
             // It may have met this client's own lock, whose release is being sent again.
             (Outcome::Busy { .. }, _) if !self.waits && answered.overtook_release => AcquireState::Unknown,
@@ -203,7 +203,7 @@ impl Seeking {
             let AcquireState::Granted(grant) = state else { continue };
             self.agreement.apply(grant);
             let trust = grant.confirmation.trust(claim, view.witnesses);
-            let backed = grant.confirmation.has_fresh_round(view.witnesses);
+            let backed = grant.confirmation.has_fresh_round(claim.lease, view.witnesses);
             if grant.agreed && backed && trust::is_enough(trust, claim.lease, view.now) {
                 trusts.push(trust);
                 usable = Some(*grant);
@@ -234,7 +234,7 @@ impl Seeking {
             let split_vote = self.start.split_vote.next();
             return Review::StartOver(Start { gave_back: Some(view.now), split_vote, met_rival });
         }
-        let needs_round = self.grants().any(|grant| !grant.confirmation.has_fresh_round(view.witnesses));
+        let needs_round = self.grants().any(|grant| !grant.confirmation.has_fresh_round(claim.lease, view.witnesses));
         Review::Pending { until: give_back_at, needs_round }
     }
 

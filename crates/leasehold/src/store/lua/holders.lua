@@ -1,253 +1,245 @@
--- Who holds a name. The lock's key exists for as long as any holder's lease runs.
+-- Who holds a name. All of it is in the table, in seats numbered from 1 with no gap, so that any number of holders can
+-- be walked a few at a time. The last holder moves into a seat that is left. Walking downwards therefore misses nobody.
 --
--- record   <id> <state> <mode> <epoch> <token> <since_ms> <pid> <host> <label>
--- id       lh1 <client><ticket>, 16 hex digits each
--- state    h held, o offered (quorum), r revoked, p parked by unlock_after, w waiting
--- mode     x, s, or <taken>/<permits>
+-- field                     value
+-- <key>                     the record in seat 1. If the name has other holders, waiters or watchers, a summary
+--                           comes before it:
+--                           + <count> <counted> <offers> <used> <kind> <epoch> <check_at> <unchecked> <latest>
+--                             <queue_until> <watched_until>
+-- leasehold:{<seat>}<key>   the id in each further seat. No lock's key may begin like this
+-- leasehold:{<id>}<key>     <seat> <record>
 --
--- A sole holder's record is the key's value. With several, the value is
---   lh1 shared <state> <limit> <used> <generation> <epoch> <expires_ms>
--- and each has an entry in the hash `records`:
---   <expires_ms> <ref> <span> <record>     ref: a holder's generation, or a waiter's last request
--- The sorted set `queue` orders the entries: holders by expiry, then waiters by arrival. Watchers score below zero.
+-- A `lock` is a name while a call works on it: its table, its key, the record in seat 1, and the summary's fields.
+--   count       how many seats are taken
+--   counted     how many of them by records of `epoch`. The next three fields are about these
+--   offers      how many are a quorum's offers
+--   used, kind  how much they take, and of what: x, s, or a number of permits
+--   check_at    none runs out before this
+--   unchecked   how many seats the present check has left
+--   latest      none lasts beyond this
+--   queue_until, watched_until    there is no waiter, or no watcher, after this
 
-local EXCLUSIVE, UNLIMITED = -1, 0
-local WAITERS = '1000000000000000'
+local Record = require('record')
 
-local min = math.min
+local max, min, tonumber = math.max, math.min, tonumber
 
--- Steps of contended work that this call may still do, so that Redis never stalls for a millisecond.
-local budget = 40
+local NEVER = 2 ^ 52
+local CHECK_COST = 0.25
 
--- Channel, message, channel, ...: sent last, so that nobody hears of a write that then fails.
-local messages = {}
+local Holders = {}
 
-local function tell(listener, message)
-  messages[#messages + 1] = 'leasehold:' .. listener
-  messages[#messages + 1] = message
+-- Returns how much a mode takes, and of what kind.
+function Holders.weigh(mode)
+  local taken, permits = string.match(mode, '^(%d+)/(%d+)$')
+  return tonumber(taken) or 1, permits or mode
 end
 
-local function publish()
-  for i = 1, #messages, 2 do
-    call('PUBLISH', messages[i], messages[i + 1])
+local function tally(lock, record, sign)
+  if record.epoch == lock.table.epoch then
+    local weight, kind = Holders.weigh(record.mode)
+    lock.counted, lock.used, lock.kind = lock.counted + sign, lock.used + sign * weight, kind
+    lock.offers = lock.offers + (record.state == 'o' and sign or 0)
   end
 end
 
-local function take_tokens(wanted_span, agreed)
-  local token, span = next_tokens(agreed and agreed - 1 or slot.token, wanted_span)
-  token = agreed or token
-  note_tokens(token, span)
-  return token, span
-end
-
-local function client_of(id)
-  return sub(id, 5, 20)
-end
-
-local function tell_ticket(lock, id, news, details)
-  tell(client_of(id), news .. ' ' .. sub(id, 21) .. ' ' .. (details or '') .. lock.key)
-end
-
-local function decode(text)
-  local id, state, mode, its_epoch, token, since, who = match(text, '^(lh1 %x+) (%a) (%S+) (%S+) (%d+) (%d+) (.*)$')
-  return id and { id = id, state = state, mode = mode, epoch = its_epoch, token = token, since = since, who = who }
-end
-
-local function encode(r)
-  return r.id .. ' ' .. r.state .. ' ' .. r.mode .. ' ' .. r.epoch .. ' ' .. r.token .. ' ' .. r.since .. ' ' .. r.who
-end
-
--- Returns what a mode takes, and of how many.
-local function weigh(mode)
-  if mode == 'x' or mode == 's' then
-    return 1, mode == 's' and UNLIMITED or EXCLUSIVE
+local function note_expiry(lock, record)
+  if record.epoch == lock.table.epoch or record.state == 'p' then
+    lock.check_at = min(lock.check_at, record.expires)
   end
-  local taken, permits = match(mode, '^(%d+)/(%d+)$')
-  return tonumber(taken) or 1, tonumber(permits) or EXCLUSIVE
+  lock.latest = max(lock.latest, record.expires)
 end
 
-local function set_sole(lock, record, value)
-  lock.sole, lock.value, lock.state, lock.epoch = record, value, record.state, record.epoch
-  lock.used, lock.limit = weigh(record.mode)
+local function field_of(lock, id_or_seat)
+  return 'leasehold:{' .. id_or_seat .. '}' .. lock.key
 end
 
-local function load(key)
-  -- Every field is there from the start, which spares Lua from growing the table.
+local function write(lock, record, seat)
+  if seat == 1 then
+    lock.first = record
+  elseif seat == record.seat then
+    redis.call('HSET', lock.table.key, field_of(lock, record.id), seat .. ' ' .. Record.encode(record))
+  else
+    redis.call('HSET', lock.table.key, field_of(lock, record.id), seat .. ' ' .. Record.encode(record),
+      field_of(lock, seat), record.id)
+  end
+  record.seat = seat
+end
+
+-- Decodes the value of a further holder's field.
+function Holders.decode_seated(text)
+  local seat, at = string.match(text, '^(%d+) ()')
+  local record = seat and Record.decode(text, at)
+  if record then
+    record.seat = tonumber(seat)
+  end
+  return record
+end
+
+-- The record of `id`, even if it is over.
+function Holders.read(lock, id)
+  if lock.first and lock.first.id == id then
+    return lock.first
+  end
+  local text = lock.count > 1 and redis.call('HGET', lock.table.key, field_of(lock, id))
+  return text and Holders.decode_seated(text) or nil
+end
+
+function Holders.id_in_seat(lock, seat)
+  return seat == 1 and lock.first.id or redis.call('HGET', lock.table.key, field_of(lock, seat))
+end
+
+function Holders.in_seat(lock, seat)
+  return Holders.read(lock, Holders.id_in_seat(lock, seat))
+end
+
+function Holders.load(call, tbl, key)
+  local text = redis.call('HGET', tbl.key, call.field_prefix .. key) or ''
+  local count, counted, offers, used, kind, epoch, check_at, unchecked, latest, queue_until, watched_until, at =
+    string.match(text, '^%+ (%d+) (%d+) (%d+) (%d+) (%w+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) ()')
   local lock = {
-    key = key, queue = slot.space .. 'queue:' .. key, records = slot.space .. 'records:' .. key,
-    foreign = false, used = 0, limit = false, state = false, epoch = false,
-    sole = false, value = false, generation = false, expires = false, changed = false, keep_until = false,
-    overstated = false, -- the key still shows holders that have left
-    blocked = false, -- the first waiter's entry, once it is known not to fit
+    table = tbl, key = key, text = text, first = Record.decode(text, at) or false, changed = false,
+    count = tonumber(count) or 0, counted = 0, offers = 0, used = 0, kind = 'x',
+    check_at = 0, unchecked = 0, latest = tonumber(latest) or 0,
+    queue_until = tonumber(queue_until) or 0, watched_until = tonumber(watched_until) or 0,
   }
-  local value = try('GET', key)
-  if type(value) == 'table' then
-    lock.foreign = find(value.err, 'WRONGTYPE', 1, true) or error(value)
-  elseif value then
-    local sole = decode(value)
-    if sole then
-      set_sole(lock, sole, value)
-    else
-      local state, limit, used, generation, its_epoch, expires =
-        match(value, '^lh1 shared (%a) (%d+) (%d+) (%d+) (%S+) (%d+)$')
-      lock.foreign, lock.state, lock.generation, lock.epoch = not state, state, generation, its_epoch
-      lock.limit, lock.used, lock.expires = tonumber(limit), tonumber(used) or 0, tonumber(expires)
-    end
+  if lock.first then
+    lock.first.seat = 1
+  end
+  if not count and lock.first then
+    lock.count, lock.check_at = 1, NEVER
+    tally(lock, lock.first, 1)
+    note_expiry(lock, lock.first)
+  elseif epoch == tbl.epoch then
+    lock.counted, lock.offers, lock.used, lock.kind = tonumber(counted), tonumber(offers), tonumber(used), kind
+    lock.check_at, lock.unchecked = tonumber(check_at), tonumber(unchecked)
   end
   return lock
 end
 
--- A summary from an older epoch may count holders whose entries were evicted. Joining it would keep them alive.
-local function is_outdated(lock)
-  return lock.generation and lock.epoch ~= slot.epoch and lock.epoch ~= ANY_EPOCH
+function Holders.save(call, lock)
+  local text = lock.first and Record.encode(lock.first) or ''
+  if lock.count > 1 or max(lock.queue_until, lock.watched_until) >= call.now_ms then
+    text = string.format('+ %d %d %d %d %s %s %d %d %d %d %d ', lock.count, lock.counted, lock.offers, lock.used,
+      lock.kind, lock.table.epoch, lock.check_at, lock.unchecked, lock.latest, lock.queue_until,
+      lock.watched_until) .. text
+  end
+  if text == '' and lock.text ~= '' then
+    redis.call('HDEL', lock.table.key, call.field_prefix .. lock.key)
+  elseif text ~= lock.text then
+    redis.call('HSET', lock.table.key, call.field_prefix .. lock.key, text)
+  end
 end
 
-local function fits(lock, mode)
-  if lock.foreign or is_outdated(lock) then
-    return false
-  elseif lock.used == 0 then
+-- A lone holder's expiry is known exactly.
+local function forget_expiries(lock)
+  lock.check_at, lock.unchecked, lock.latest = NEVER, 0, 0
+end
+
+function Holders.add(lock, record)
+  if lock.count == 0 then
+    forget_expiries(lock)
+  end
+  lock.count, lock.changed = lock.count + 1, true
+  tally(lock, record, 1)
+  note_expiry(lock, record)
+  write(lock, record, lock.count)
+end
+
+-- Puts `new` in the place of `old`, which must be another Lua table with the same id.
+function Holders.replace(lock, old, new)
+  if lock.count == 1 then
+    forget_expiries(lock)
+  end
+  tally(lock, old, -1)
+  tally(lock, new, 1)
+  note_expiry(lock, new)
+  new.seat = old.seat
+  write(lock, new, old.seat)
+end
+
+-- Changes some fields of a holder's record.
+function Holders.amend(lock, old, changes)
+  for field, value in pairs(old) do
+    changes[field] = changes[field] or value
+  end
+  Holders.replace(lock, old, changes)
+end
+
+function Holders.remove(lock, record)
+  local last_seat = lock.count
+  if last_seat == 1 then
+    lock.first = false
+  else
+    local last = record.seat < last_seat and Holders.in_seat(lock, last_seat)
+    local unused = record.seat == 1 and last.id or record.id -- seat 1 has no field by id
+    redis.call('HDEL', lock.table.key, field_of(lock, last_seat), field_of(lock, unused))
+    if last then
+      write(lock, last, record.seat)
+    end
+  end
+  lock.count, lock.unchecked, lock.changed = last_seat - 1, min(lock.unchecked, last_seat - 1), true
+  tally(lock, record, -1)
+end
+
+-- Whether `mode` can be held beside this epoch's holders.
+function Holders.is_compatible(lock, mode)
+  if lock.counted == 0 then
     return true
   end
-  local weight, limit = weigh(mode)
-  return limit == lock.limit and (limit == UNLIMITED or lock.used + weight <= limit)
+  local weight, kind = Holders.weigh(mode)
+  return kind == lock.kind and (kind == 's' or kind ~= 'x' and lock.used + weight <= tonumber(kind))
 end
 
-local function read_entry(lock, id)
-  local text = call('HGET', lock.records, id)
-  if text then
-    local expires, ref, span, record = match(text, '^(%d+) (%d+) (%d+) (.*)$')
-    local entry = decode(record)
-    entry.expires, entry.ref, entry.span = tonumber(expires), ref, tonumber(span)
-    return entry
+-- Whether `mode` can be granted. An older epoch's record blocks every mode.
+function Holders.has_room(lock, mode)
+  return lock.count == lock.counted and Holders.is_compatible(lock, mode)
+end
+
+local function drop_if_over(call, lock, record)
+  if Record.is_over(call, lock.table, record) then
+    Holders.remove(lock, record)
+    lock.table.unsettled = true
+    return true
   end
 end
 
-local function unblock(lock, id)
-  lock.blocked = lock.blocked and lock.blocked.id ~= id and lock.blocked
+-- The record of `id`, if that still holds the name.
+function Holders.find(call, lock, id)
+  local record = Holders.read(lock, id)
+  return record and not drop_if_over(call, lock, record) and record or nil
 end
 
--- Returns whether it is new.
-local function write_entry(lock, entry)
-  lock.keep_until = max(lock.keep_until or 0, entry.expires)
-  unblock(lock, entry.id)
-  local text = format('%d %s %d ', entry.expires, entry.ref, entry.span or 1) .. encode(entry)
-  return call('HSET', lock.records, entry.id, text) == 1
-end
-
-local function remove_entry(lock, id)
-  unblock(lock, id)
-  call('ZREM', lock.queue, id)
-  call('HDEL', lock.records, id)
-end
-
-local function write_summary(lock)
-  call('SET', lock.key, format('lh1 shared %s %d %d %s %s %d',
-    lock.state, lock.limit, lock.used, lock.generation, lock.epoch, lock.expires), 'PXAT', digits(lock.expires))
-  lock.overstated = false
-end
-
--- Entries outlive a key that was evicted or displaced. Only those of the key's generation hold it.
-local function holds(lock, entry)
-  return entry and entry.state ~= 'w' and entry.ref == lock.generation
-end
-
-local function find_holder(lock, id)
-  if lock.sole then
-    return lock.sole.id == id and lock.sole or nil
-  end
-  local entry = lock.generation and read_entry(lock, id)
-  return holds(lock, entry) and entry or nil
-end
-
-local function sole_expiry(lock)
-  return lock.sole.expires or call('PEXPIRETIME', lock.key)
-end
-
-local function write_holder(lock, record)
-  if lock.generation then
-    lock.expires = max(lock.expires, record.expires)
-    if record.state ~= 'o' then
-      lock.state = 'h'
-    end
-    if record.epoch == slot.epoch then
-      lock.epoch = slot.epoch
-    end
-    write_summary(lock)
-    record.ref = lock.generation
-    write_entry(lock, record)
-    call('ZADD', lock.queue, digits(record.expires), record.id)
+local function check(call, lock, record)
+  if drop_if_over(call, lock, record) then
+    call.budget = call.budget - 2 * CHECK_COST
+  elseif record.epoch == lock.table.epoch or lock.table.closed_ms > 0 then
+    note_expiry(lock, record)
+  elseif Holders.is_compatible(lock, record.mode) then
+    Holders.amend(lock, record, { epoch = lock.table.epoch }) -- it is parked, and lasts through the epochs
   else
-    local value = encode(record)
-    call('SET', lock.key, value, 'PXAT', digits(record.expires or sole_expiry(lock)))
-    set_sole(lock, record, value)
-    lock.overstated = false
+    Holders.remove(lock, record) -- the name has been held since, so it came back from old data
   end
 end
 
-local function add_holder(lock, record)
-  local sole = lock.sole
-  if sole then
-    sole.expires = sole_expiry(lock)
-    lock.sole, lock.generation, lock.expires = nil, digits(take_tokens(1)), record.expires
-    write_holder(lock, sole)
-  end
-  lock.used = lock.used + weigh(record.mode)
-  lock.changed = true
-  write_holder(lock, record)
+-- Whether some records may be over.
+function Holders.need_check(call, lock)
+  return lock.count > 0 and not lock.table.visited
+    and (lock.unchecked > 0 or lock.check_at < call.now_ms or lock.count > lock.counted and lock.table.closed_ms == 0)
 end
 
-local function clear(lock)
-  lock.sole, lock.generation, lock.state, lock.epoch, lock.limit, lock.used = false, false, false, false, false, 0
-  lock.changed, lock.overstated = true, true
-end
-
-local function remove_holder(lock, record)
-  if lock.generation then
-    remove_entry(lock, record.id)
+-- Drops the records that are over, as far as the budget allows. Returns whether it has finished.
+function Holders.expire(call, lock)
+  if lock.unchecked == 0 and Holders.need_check(call, lock) then
+    lock.unchecked, lock.check_at = lock.count, NEVER
   end
-  lock.used, lock.changed, lock.overstated = lock.used - weigh(record.mode), true, true
-  if lock.used <= 0 then
-    clear(lock)
-  end
-end
-
-local function remove_expired_holders(lock)
-  if not lock.generation or lock.swept then
-    return
-  end
-  lock.swept = true
-  local expired = call('ZRANGE', lock.queue, '0', digits(now_ms), 'BYSCORE', 'LIMIT', '0', digits(max(budget, 1)))
-  for _, id in ipairs(expired) do
-    budget = budget - 1
-    local entry = read_entry(lock, id)
-    if holds(lock, entry) then
-      remove_holder(lock, entry)
-    else
-      remove_entry(lock, id)
+  while lock.unchecked > 0 and not lock.table.visited do
+    lock.unchecked, call.budget = lock.unchecked - 1, call.budget - CHECK_COST
+    check(call, lock, Holders.in_seat(lock, lock.unchecked + 1))
+    if call.budget <= 0 then
+      break
     end
   end
+  return not Holders.need_check(call, lock)
 end
 
--- Ends the work on a lock: the key shows who is left, the companion keys expire with their last entry, and watchers
--- hear of a change.
-local function finish(lock)
-  if lock.overstated and lock.used > 0 then
-    write_summary(lock)
-  elseif lock.overstated then
-    call('DEL', lock.key)
-  end
-  if lock.keep_until then
-    local expires = digits(max(call('PEXPIRETIME', lock.queue), lock.keep_until))
-    call('PEXPIREAT', lock.queue, expires)
-    call('PEXPIREAT', lock.records, expires)
-    if lock.keep_until > slot.queues_until and not slot.migrating then
-      slot.queues_until = lock.keep_until + 1000 -- with room, so that it is seldom written
-      call('HSET', slot.key, 'queues_until', digits(slot.queues_until))
-    end
-  end
-  if lock.changed and slot.watchers_until >= now_ms then
-    for _, watcher in ipairs(call('ZRANGE', lock.queue, '-inf', digits(-now_ms), 'BYSCORE')) do
-      tell(client_of(watcher), 'changed ' .. lock.key)
-    end
-  end
-end
+return Holders

@@ -4,139 +4,185 @@
 --   granted <token> <span>
 --   busy | foreign | closed <look_again_ms> <holder's record>     closed: only the grace period is in the way
 --   mismatch <permits in use>
---   lost | revoked | migrating
+--   lost | revoked | migrating | deferred
 
-local function new_record(id, run)
-  return { id = id, mode = run.mode, who = run.who, since = digits(now_ms), expires = now_ms + run.ms }
+local Holders = require('holders')
+local Lock = require('lock')
+local Messages = require('messages')
+local Queue = require('queue')
+local Record = require('record')
+local Tables = require('tables')
+
+local max, min = math.max, math.min
+
+local DAY_MS = 86400000
+
+local Operations = {}
+
+-- How soon a waiter must look again, because what blocks it may end without a message.
+local function look_again_ms(call, lock, first_waiter)
+  local soonest = first_waiter and first_waiter.expires and first_waiter.expires - call.now_ms or DAY_MS
+  if not lock.table.open then
+    soonest = lock.table.closed_ms
+  elseif lock.count > 0 then
+    soonest = min(soonest, lock.check_at - call.now_ms)
+  elseif lock.mirror == 'foreign' then
+    local left = redis.call('PTTL', lock.key)
+    soonest = left >= 0 and min(soonest, left) or soonest
+  end
+  return max(0, min(soonest, DAY_MS)) + 1
 end
 
-local function acquire(lock, id, run)
-  remove_expired_holders(lock)
-  local own = find_holder(lock, id)
-  if own and slot.closed_ms > 0 then
-    return 'closed', slot.closed_ms, ''
-  elseif own and is_outdated(lock) then
-    return 'busy', look_again_ms(lock), ''
-  elseif own then
-    -- A resend, or a hand-off that was missed. Others may have had higher tokens since an older epoch.
-    if own.epoch ~= slot.epoch then
-      own.epoch, own.token = slot.epoch, digits(take_tokens(1))
-    end
-    own.expires = max(own.expires or sole_expiry(lock), now_ms + run.ms)
-    write_holder(lock, own)
-    return 'granted', tonumber(own.token), 1
+local function refuse(call, lock, terms, id, first_waiter)
+  if terms.verb == 'wait' then
+    Queue.join(call, lock, Record.new(call, lock.table, terms, id, 'w', 0), terms.span)
   end
-
-  local head = advance(lock, id)
-  if head and head.unswept then
-    return 'deferred'
-  end
-  local _, limit = weigh(run.mode)
-  if limit > 0 and lock.used > 0 and lock.limit > 0 and lock.limit ~= limit then
-    return 'mismatch', lock.limit
-  end
-  local free = fits(lock, run.mode)
-  if free and slot.closed_ms == 0 and (not head or head.id == id) then
-    if head then
-      remove_entry(lock, id)
-    end
-    local token, span = grant(lock, new_record(id, run), run.span)
-    if head then
-      advance(lock)
-    end
-    return 'granted', token, span
-  end
-
-  if run.verb == 'wait' then
-    enqueue(lock, new_record(id, run), run.span)
-  end
-  local only_grace = slot.closed_ms > 0 and (free or lock.epoch ~= slot.epoch)
-  local outcome = lock.foreign and 'foreign' or only_grace and 'closed' or 'busy'
-  return outcome, look_again_ms(lock, head), lock.sole and lock.value or ''
+  local only_grace = not lock.table.open and Holders.is_compatible(lock, terms.mode)
+  local outcome = lock.mirror == 'foreign' and 'foreign' or only_grace and 'closed' or 'busy'
+  return outcome, look_again_ms(call, lock, first_waiter), lock.count == 1 and Record.encode(lock.first) or ''
 end
 
--- Writes a seen guard's record back after the data was lost, or onto a quorum node that it does not hold yet.
-local function reclaim(lock, record)
-  if not fits(lock, record.mode) then
-    if lock.state ~= 'o' then
-      return 'lost'
-    end
-    clear(lock) -- no caller has seen an offer
-  end
-  remove_entry(lock, record.id)
-  add_holder(lock, record)
-end
-
--- Also `commit`, which turns a quorum node's offer into a hold with the agreed token.
-local function renew(lock, id, run, token)
-  if not slot.migrating then
-    remove_expired_holders(lock)
-  end
-  local own = find_holder(lock, id)
-  if own and (own.state == 'r' or own.state == 'p') then
-    return own.state == 'r' and 'revoked' or 'lost'
-  elseif run.verb == 'commit' then
-    if not own or own.epoch ~= slot.epoch or tonumber(own.token) > tonumber(token) then
-      return 'lost'
-    end
-  elseif not own and slot.migrating then
+local function acquire(call, lock, terms, id)
+  local tbl = lock.table
+  if tbl.migrating then
     return 'migrating'
-  elseif not own and (run.epoch == slot.epoch or (slot.closed_ms == 0 and not quorum)) then
-    return 'lost' -- somebody else may have held it meanwhile
+  end
+  local checked = Holders.expire(call, lock)
+  local own = tbl.open and Holders.find(call, lock, id)
+  if own and lock.mirror ~= 'foreign' then
+    -- A resend, or a hand-off that was missed.
+    Holders.amend(lock, own, { expires = max(own.expires, call.now_ms + terms.ms) })
+    return 'granted', own.token, 1
+  elseif own then
+    Holders.remove(lock, own)
   end
 
-  local record = new_record(id, run)
-  record.state, record.epoch, record.token = 'h', slot.epoch, token
-  if own then
-    record.since = own.since
-    -- A late renewal must not undo a downgrade.
-    record.mode = own.mode == 'x' and run.mode or own.mode
+  local first_waiter, unfinished = Queue.advance(call, lock, id)
+  local fits = Holders.has_room(lock, terms.mode)
+  local _, kind = Holders.weigh(terms.mode)
+  if unfinished or not (checked or fits) then
+    return 'deferred'
+  elseif lock.counted > 0 and kind ~= lock.kind and tonumber(kind) and tonumber(lock.kind) then
+    return 'mismatch', tonumber(lock.kind)
+  elseif not (tbl.open and fits) or lock.mirror == 'foreign' or first_waiter and first_waiter.id ~= id then
+    return refuse(call, lock, terms, id, first_waiter)
   end
-  if slot.migrating then
-    write_holder(lock, record)
-    return nil
+
+  local token, span = Tables.take_tokens(call, tbl, terms.span)
+  Holders.add(lock, Record.new(call, tbl, terms, id, terms.granted_state, token))
+  if first_waiter then
+    Queue.leave(call, lock, id)
+    Queue.advance(call, lock)
   end
-  note_tokens(token, run.span)
-  -- While nothing is granted, an older epoch's holders are covered by the grace period, and each comes back by itself.
-  if slot.closed_ms > 0 and lock.used > 0 and lock.epoch ~= slot.epoch and lock.epoch ~= ANY_EPOCH then
-    clear(lock)
-    own = nil
+  return 'granted', token, span
+end
+
+-- Makes room for a guard that a caller has seen, by removing a quorum's offers, which none has. Returns the outcome if
+-- it cannot.
+local function make_room(call, lock, mode)
+  local checked = Holders.expire(call, lock)
+  while checked and lock.offers == lock.count and not Holders.is_compatible(lock, mode) do
+    Holders.remove(lock, Holders.in_seat(lock, lock.count))
+    call.budget = call.budget - 0.5
+    checked = call.budget > 0
   end
-  if not own then
-    return reclaim(lock, record)
-  end
-  write_holder(lock, record)
-  if record.mode ~= own.mode or own.state == 'o' then
-    lock.changed = true
-    advance(lock)
+  if not Holders.is_compatible(lock, mode) then
+    return checked and 'lost' or 'deferred'
   end
 end
 
--- Ends a hold or a wait. With `run.ms`, the hold is parked for that long instead.
--- A quorum's holder may name the `next_token`. If that passes its record's, it passes all that this node has granted.
-local function release(lock, id, run, next_token)
-  local own = find_holder(lock, id)
-  if own and run.ms > 0 then
-    if own.state ~= 'p' then
-      own.state, own.expires = 'p', now_ms + run.ms
-      write_holder(lock, own)
+-- Without a record of this epoch it is a write-back, which goes beside older records and displaces none.
+local function renew(call, lock, terms, id, token)
+  local own = Holders.find(call, lock, id)
+  local record, refusal = Record.renew(call, lock.table, terms, own, id, token)
+  if not record or lock.mirror == 'foreign' then
+    return refusal or 'lost'
+  elseif own and own.epoch == lock.table.epoch then
+    Holders.replace(lock, own, record)
+    if record.mode ~= own.mode or own.state == 'o' then
+      lock.changed = true
+      Queue.advance(call, lock)
     end
-    local head = call('ZRANGE', lock.queue, WAITERS, '+inf', 'BYSCORE', 'LIMIT', 0, 1)[1]
-    if head then
-      tell_ticket(lock, head, 'nudge') -- the hold may now end sooner than it expects
-    end
-    return nil
-  end
-  if own then
-    remove_holder(lock, own)
   else
-    remove_entry(lock, id)
+    if own then
+      Holders.remove(lock, own)
+    end
+    refusal = make_room(call, lock, record.mode)
+    if refusal then
+      return refusal
+    end
+    Queue.leave(call, lock, id)
+    Holders.add(lock, record)
   end
-  remove_expired_holders(lock)
-  next_token = own and own.epoch == slot.epoch and tonumber(next_token)
-  local head = advance(lock, nil, next_token and tonumber(own.token) < next_token and next_token)
-  if head and head.unswept then
+  Tables.note_tokens(call, lock.table, token, terms.span)
+end
+
+local function park(call, lock, own, ms)
+  if own.state ~= 'p' then
+    Holders.amend(lock, own, { state = 'p', expires = call.now_ms + ms })
+  end
+  local first_id = Queue.first_id(call, lock)
+  if first_id then
+    Messages.tell_ticket(call, first_id, lock.key, 'nudge') -- the hold may now end sooner than it expects
+  end
+end
+
+-- Ends a hold or a wait. With `terms.ms`, the hold is parked for that long instead.
+-- A quorum's holder may pass on an `agreed_token`. If that passes its record's, it passes all that this node has
+-- granted.
+local function release(call, lock, terms, id, agreed_token)
+  local own = Holders.find(call, lock, id)
+  if own and terms.ms > 0 then
+    return park(call, lock, own, terms.ms)
+  elseif own then
+    Holders.remove(lock, own)
+  elseif lock.table.migrating then
+    return 'migrating' -- a waiter's entry is out of reach
+  else
+    Queue.leave(call, lock, id)
+  end
+  local checked = Holders.expire(call, lock)
+  local usable_token = own and agreed_token and own.token < agreed_token and agreed_token
+  local _, unfinished = Queue.advance(call, lock, nil, usable_token)
+  if unfinished or not checked and Queue.may_exist(call, lock) then
     return 'deferred'
   end
-  return not own and 'lost' or nil
+  return (not own or lock.mirror == 'foreign') and 'lost' or nil
 end
+
+local VERBS = { wait = acquire, try = acquire, renew = renew, commit = renew, release = release }
+
+-- Runs the operations that bulk.lua left over, in their order, for as long as the budget lasts. Returns the first
+-- error.
+-- Redis has no rollback, so an error must not keep tokens out of the table, or grants from their waiters.
+function Operations.run(call, batch)
+  local lock, failure
+  local function run(leftover, key)
+    if call.budget <= 0 then
+      return 'deferred'
+    end
+    call.budget = call.budget - 1
+    lock = lock or Lock.load(call, leftover.table, key)
+    local index = leftover.index
+    return VERBS[leftover.terms.verb](call, lock, leftover.terms, batch.ids[index], batch.tokens[index])
+  end
+
+  for at, leftover in ipairs(batch.leftovers) do
+    local key, following = batch.keys[leftover.index], batch.leftovers[at + 1]
+    local ran, outcome, one, other = pcall(run, leftover, key)
+    if not ran then
+      failure = failure or outcome
+    elseif outcome then
+      table.insert(batch.exceptions, { leftover.index, outcome, one, other })
+    end
+    -- Neighbours often have one name, as a hand-off and its holder's return to the queue do. They load and save it
+    -- once.
+    if lock and not (ran and following and batch.keys[following.index] == key) then
+      local saved, problem = pcall(Lock.save, call, lock)
+      lock, failure = nil, failure or not saved and problem
+    end
+  end
+  return failure
+end
+
+return Operations

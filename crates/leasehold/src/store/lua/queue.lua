@@ -1,76 +1,117 @@
 -- The one queue, for all modes: nobody is granted ahead of a live waiter that arrived earlier.
+--
+-- Its keys expire, so Redis may evict them. A waiter then queues again at its next renewal, and has lost only its
+-- place.
+--   waiters:<key>   a sorted set of ids, by arrival
+--   entries:<key>   a hash of id to <last request> <span> <record>. `span` is how many tokens the waiter wants reserved
 
+local Call = require('call')
+local Holders = require('holders')
+local Messages = require('messages')
+local Record = require('record')
+local Slot = require('slot')
+local Tables = require('tables')
+
+local Queue = {}
+
+function Queue.order_key(lock)
+  return Slot.key_beside(lock.table, 'waiters', lock.key)
+end
+
+local function entries_key(lock)
+  return Slot.key_beside(lock.table, 'entries', lock.key)
+end
+
+function Queue.may_exist(call, lock)
+  return lock.queue_until >= call.now_ms and not lock.table.migrating
+end
+
+function Queue.first_id(call, lock)
+  return Queue.may_exist(call, lock) and redis.call('ZRANGE', Queue.order_key(lock), '0', '0')[1] or nil
+end
+
+function Queue.read(lock, id)
+  local text = redis.call('HGET', entries_key(lock), id)
+  if text then
+    local request, span, at = string.match(text, '^(%d+) (%d+) ()')
+    local waiter = Record.decode(text, at)
+    waiter.request, waiter.span = request, tonumber(span)
+    return waiter
+  end
+end
+
+function Queue.leave(call, lock, id)
+  if Queue.may_exist(call, lock) then
+    lock.blocked = lock.blocked and lock.blocked.id ~= id and lock.blocked
+    redis.call('ZREM', Queue.order_key(lock), id)
+    redis.call('HDEL', entries_key(lock), id)
+  end
+end
+
+-- A waiter that is already there keeps its place. Tokens rise, so they order the new arrivals.
+function Queue.join(call, lock, waiter, span)
+  local order, entries = Queue.order_key(lock), entries_key(lock)
+  local text = string.format('%d %d ', call.request, span) .. Record.encode(waiter)
+  if redis.call('HSET', entries, waiter.id, text) == 1 or not redis.call('ZSCORE', order, waiter.id) then
+    redis.call('ZADD', order, Call.digits(Tables.take_tokens(call, lock.table, 1)), waiter.id)
+  end
+  lock.blocked = lock.blocked and lock.blocked.id ~= waiter.id and lock.blocked
+  lock.queue_until, lock.joined = math.max(lock.queue_until, waiter.expires), true
+end
+
+-- Ends the work on a queue: its keys expire with their last waiter, and a free name forgets a queue that is empty.
+function Queue.finish(call, lock)
+  if lock.joined then
+    local expires = Call.digits(lock.queue_until)
+    redis.call('PEXPIREAT', Queue.order_key(lock), expires)
+    redis.call('PEXPIREAT', entries_key(lock), expires)
+  elseif lock.count == 0 and not Queue.first_id(call, lock) and not lock.table.migrating then
+    lock.queue_until = 0
+  end
+end
+
+-- The hold ends when the wait would have, so any number of dead waiters cost one lease in all.
 -- On a quorum it is an offer, unless all nodes were given the same token, `agreed`, which then needs no writing back.
-local function grant(lock, record, wanted_span, agreed)
-  local token, span = take_tokens(wanted_span, agreed)
-  record.state, record.epoch = quorum and not agreed and 'o' or 'h', slot.epoch
-  record.token, record.since = digits(token), digits(now_ms)
-  add_holder(lock, record)
-  return token, span
+local function hand_off(call, lock, waiter, agreed)
+  Queue.leave(call, lock, waiter.id)
+  local token, span = Tables.take_tokens(call, lock.table, waiter.span, agreed)
+  waiter.state, waiter.token, waiter.since = Call.has(call, 'q') and not agreed and 'o' or 'h', token, call.now_ms
+  Holders.add(lock, waiter)
+  local details = string.format(agreed and '%s +%d %d ' or '%s %d %d ', waiter.request, token, span)
+  Messages.tell_ticket(call, waiter.id, lock.key, 'granted', details)
 end
 
-local function listens(id)
-  return call('PUBSUB', 'NUMSUB', 'leasehold:' .. client_of(id))[2] > 0
-end
-
--- Hands the lock to each waiter at the head that fits. Returns the one at which it stopped, which `caller` does too.
-local function advance(lock, caller, next_token)
+-- Hands the lock to each waiter at the head that fits. Returns the one at which it stopped, which `caller` does too,
+-- and whether the operation must come again because more dead waiters may follow.
+function Queue.advance(call, lock, caller, agreed_token)
   local steps = 0
-  while slot.closed_ms == 0 and not lock.foreign and lock.limit ~= EXCLUSIVE do
-    local known = lock.blocked
-    local id = known and known.id or call('ZRANGE', lock.queue, WAITERS, '+inf', 'BYSCORE', 'LIMIT', '0', '1')[1]
+  while lock.table.open and lock.mirror ~= 'foreign' and not (lock.counted > 0 and lock.kind == 'x') do
+    local known = lock.blocked -- the first waiter, once it has been found not to fit
+    local id = known and known.id or Queue.first_id(call, lock)
     if not id or id == caller then
       return id and { id = id }
     end
-    local waiter = known or read_entry(lock, id)
-    if not waiter or waiter.expires <= now_ms then
-      remove_entry(lock, id)
-    elseif waiter.epoch ~= slot.epoch or not (known or listens(id)) then
-      -- It is dead, or may have left in data that was lost. If it still waits, it queues again.
-      remove_entry(lock, id)
-      tell_ticket(lock, id, 'nudge')
-    elseif not fits(lock, waiter.mode) then
+    local waiter = known or Queue.read(lock, id)
+    if waiter and waiter.expires <= call.now_ms then
+      Queue.leave(call, lock, id)
+    elseif not waiter or waiter.epoch ~= lock.table.epoch or not (known or Messages.reach(id)) then
+      -- It was evicted, is dead, or may have left in data that was lost. If it still waits, it queues again.
+      Queue.leave(call, lock, id)
+      Messages.tell_ticket(call, id, lock.key, 'nudge')
+    elseif not Holders.has_room(lock, waiter.mode) then
       lock.blocked = waiter
       return waiter
-    elseif steps > 0 and budget <= 0 then
-      tell_ticket(lock, id, 'nudge') -- its own request carries on from here
+    elseif steps > 0 and call.budget <= 0 then
+      Messages.tell_ticket(call, id, lock.key, 'nudge') -- its own request carries on from here
       return waiter
     else
-      -- The hold ends when the wait would have, so any number of dead waiters cost one lease in all.
-      local last_request = waiter.ref
-      if lock.used == 0 then
-        remove_entry(lock, id) -- beside other holders it is overwritten
-      end
-      local agreed = waiter.mode == 'x' and next_token
-      local token, span = grant(lock, waiter, waiter.span, agreed)
-      tell_ticket(lock, id, 'granted', format(agreed and '%s +%d %d ' or '%s %d %d ', last_request, token, span))
+      hand_off(call, lock, waiter, waiter.mode == 'x' and agreed_token)
     end
-    steps, budget = steps + 1, budget - 1
-    if budget < -8 and steps > 1 then
-      return { unswept = true } -- more dead waiters may follow, and the operation must come again
+    steps, call.budget = steps + 1, call.budget - 1
+    if call.budget < -8 and steps > 1 then
+      return nil, true
     end
   end
 end
 
-local function enqueue(lock, record, span)
-  record.state, record.epoch, record.token, record.ref, record.span = 'w', slot.epoch, '0', request, span
-  -- A waiter that is already there keeps its place. Tokens rise, so they order the new arrivals.
-  if write_entry(lock, record) or (tonumber(call('ZSCORE', lock.queue, record.id)) or 0) < tonumber(WAITERS) then
-    call('ZADD', lock.queue, digits(WAITERS + take_tokens(1)), record.id)
-  end
-end
-
--- How soon a waiter must look again, because what blocks it may end without a message.
-local function look_again_ms(lock, head)
-  local soonest = head and head.expires and head.expires - now_ms or math.huge
-  if slot.closed_ms > 0 then
-    soonest = slot.closed_ms
-  elseif lock.generation then
-    local oldest = call('ZRANGE', lock.queue, '0', '(' .. WAITERS, 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')[2]
-    soonest = min(soonest, (tonumber(oldest) or lock.expires) - now_ms)
-  elseif lock.sole or lock.foreign then
-    local left = lock.sole and lock.sole.expires and lock.sole.expires - now_ms or call('PTTL', lock.key)
-    soonest = left >= 0 and min(soonest, left) or soonest
-  end
-  return max(0, min(soonest, 86400000)) + 1
-end
+return Queue
