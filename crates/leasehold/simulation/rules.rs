@@ -112,7 +112,7 @@ rules! {
     a_missing_table_is_a_loss: slot_is_flushed, on(Cluster),
         Lua("started or call.now_ms", "started or call.epochs_begun > 1 and call.now_ms or 0") => Overlap;
     all_slots_of_a_node_wait_together: unused_slot_is_wanted_after_the_grace, on(Cluster),
-        Lua("elseif call.home_tag and call.term then", "elseif false then") => Stall;
+        Lua("elseif call.home_tag and call.term and is_node_closed(call) then", "elseif false then") => Stall;
     a_new_replication_id_ends_the_epoch: table_comes_back, on(Single),
         Lua("current = replid == call.replid", "current = replid") => Overlap;
     a_new_term_ends_the_epoch: failover_there_and_back, on(Sentinel),
@@ -137,11 +137,11 @@ rules! {
     no_shortcut_after_a_promotion: failover_behind_one_address, on(Single),
         Lua("has_run(info, 'replicaof') or ", "") => Overlap;
     no_shortcut_under_witnesses: promoted_replica_restarts_while_witnesses_lag, on(Sentinel),
-        Lua("local ledger = not call.term and ", "local ledger = ") => Overlap;
+        Lua("local evidence = not call.term and ", "local evidence = ") => Overlap;
     the_shortcut_distrusts_a_second_of_uptime: restart_as_the_second_turns, on(Single),
         Lua("(uptime_s - 1)", "uptime_s") => Overlap;
     a_first_replica_ends_no_epoch: first_replica_attaches, on(Single),
-        Lua("ledger and tbl.epoch and Ledger.has_kept(ledger, tbl.epoch)", "false") => Stall;
+        Lua("evidence and tbl.epoch and Ledger.has_kept(ledger, tbl.epoch)", "false") => Stall;
     only_the_process_that_began_an_epoch_continues_it: table_comes_back, on(Single),
         Lua("ledger.last_epoch == epoch and ", "") => Overlap;
     a_former_replica_continues_no_epoch: managed_failover_there_and_back, on(Single),

@@ -82,7 +82,7 @@ async fn format_2_opens_whole(world: World) {
     }
     node.run(&["SET", "lock:job", "lh2 5", "PXAT", FAR]);
     node.run(&["ZADD", "leasehold:{0}:waiters:lock:exports", "1700000000000000", &id(4)]);
-    node.run(&["HSET", "leasehold:{0}:entries:lock:exports", &id(4), &format!("9 1 {}", record(4, 'w', "4/4"))]);
+    node.run(&["HSET", "leasehold:{0}:entries:lock:exports", &id(4), &format!("9 1 0 {}", record(4, 'w', "4/4"))]);
 
     let client = Client::builder(world.address()).wait_out_grace(false).connect().await.unwrap();
     let [exports, job] = &client.list("*").await.unwrap()[..] else { panic!("two names are held") };

@@ -27,6 +27,8 @@ on_topologies!([single], spare_servers:
     demoted_primary_that_takes_writes_confirms_nothing,
 );
 
+on_topologies!([sentinel], Scene::roomy: flush_is_seen_by_a_client_that_addresses_the_primary_directly);
+
 /// One attempt by a new client, which has not waited for a grace period to end.
 async fn attempt(address: &str) -> Result<bool, Error> {
     let client = soon(Client::builder(address).wait_out_grace(false).connect()).await?;
@@ -38,6 +40,16 @@ async fn attempt(address: &str) -> Result<bool, Error> {
 async fn until_servers_are_old(scene: &Scene) {
     let is_old = |node: &Node| node.info("uptime_in_seconds") > Some(scene.lease.as_secs() + 1);
     until(async || scene.nodes().iter().all(is_old)).await;
+}
+
+async fn flush_is_seen_by_a_client_that_addresses_the_primary_directly(scene: Scene) {
+    let holder = scene.client("holder").await;
+    let _guard = soon(holder.mutex("{job}first").lock()).await.unwrap();
+    until_servers_are_old(&scene).await;
+    scene.host("holder").black_hole();
+    scene.flush();
+    let attempt = attempt(&format!("{}?{}", scene.primary(crate::crew::KEY).url(), scene.options())).await;
+    assert!(matches!(attempt, Err(Error::Recovering { .. })), "{attempt:?}");
 }
 
 fn replicate(replica: &Node, primary: &Node) {

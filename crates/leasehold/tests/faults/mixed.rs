@@ -7,11 +7,13 @@ use leasehold_testbed::now;
 
 use crate::crew::{Crew, NAME};
 use crate::scene::{Scene, connect};
-use crate::support::{soon, until};
+use crate::support::{soon, until, until_waiters};
 
 on_topologies!(all, Scene::brief:
     one_clients_long_grace_delays_nobody_else,
     look_with_a_short_grace_opens_nothing,
+    look_with_a_short_grace_waits_for_the_longest_lease,
+    client_without_grace_hands_nothing_to_one_with_it,
     unsafe_mix_is_refused_with_the_fix,
     grace_is_raised_on_a_running_fleet,
 );
@@ -40,6 +42,30 @@ async fn look_with_a_short_grace_opens_nothing(scene: Scene) {
             until(async || hasty.status(NAME).await.is_ok_and(|status| status.grace_left.is_none())).await;
         })
         .await;
+}
+
+/// The other client's attempt is what tells Redis of its lease.
+async fn look_with_a_short_grace_waits_for_the_longest_lease(scene: Scene) {
+    let (client, hasty) = (scene.client("client").await, client_with(&scene, "hasty", "grace=100ms").await);
+    soon(client.mutex(NAME).lock()).await.unwrap().unlock().await.unwrap();
+    scene.flush();
+    let Err(Error::Recovering { .. }) = client.mutex(NAME).try_lock().await else { panic!("no grace period") };
+    tokio::time::sleep(Duration::from_millis(150)).await;
+    let left = hasty.status(NAME).await.unwrap().grace_left;
+    assert!(left.is_some() || client.mutex(NAME).try_lock().await.is_ok(), "the grace period is not shown");
+}
+
+async fn client_without_grace_hands_nothing_to_one_with_it(scene: Scene) {
+    scene.flush();
+    let (careful, careless) =
+        (client_with(&scene, "careful", "grace=1h").await, client_with(&scene, "careless", "grace=off").await);
+    let guard = soon(careless.mutex(NAME).lock()).await.unwrap();
+    let mutex = careful.mutex(NAME);
+    let waiter = tokio::spawn(async move { mutex.lock().await });
+    until_waiters(&careless, NAME, 1).await;
+    guard.unlock().await.unwrap();
+    let status = careless.status(NAME).await.unwrap();
+    assert!(status.holders.is_empty() && !waiter.is_finished(), "{status:?}");
 }
 
 /// Whoever comes second is refused, on any name of the node, until the first has been idle for a while.

@@ -16,6 +16,13 @@ local function encode_head(head)
     head.open and 'open' or 'closed')
 end
 
+-- Whether the node's lowest slot has lost its epoch too. If not, this table was lost alone, as to eviction, and making
+-- all the others again would only evict more.
+local function is_node_closed(call)
+  local home = Tables.read(call, call.home_tag)
+  return not (home and home.head.current and home.closed_ms == 0)
+end
+
 -- Returns the table, or else nil and why the request must be sent again.
 function Epoch.begin(call, tbl)
   call.epochs_begun = (call.epochs_begun or 0) + 1
@@ -25,10 +32,12 @@ function Epoch.begin(call, tbl)
     return nil, 'deferred'
   end
 
-  local ledger = not call.term and not call.home_tag and Ledger.read(call)
+  -- Under witnesses the ledger proves nothing, but is kept up for clients that address this server directly.
+  local ledger = not call.home_tag and Ledger.read(call)
+  local evidence = not call.term and ledger
   local head = { replid = call.replid, term = call.term or '', current = true }
-  local continues = ledger and tbl.epoch and Ledger.has_kept(ledger, tbl.epoch)
-  local started = ledger and Ledger.unbroken_since(call, ledger)
+  local continues = evidence and tbl.epoch and Ledger.has_kept(ledger, tbl.epoch)
+  local started = evidence and Ledger.unbroken_since(call, ledger)
   if continues then
     head.epoch, head.began, head.open = tbl.epoch, tbl.head.began, tbl.head.open
   else
@@ -47,7 +56,7 @@ function Epoch.begin(call, tbl)
     redis.call('HSET', tbl.key, 'head', encode_head(head), 'settings', tbl.settings)
     if ledger then
       Ledger.note(ledger, head.epoch)
-    elseif call.home_tag and call.term then
+    elseif call.home_tag and call.term and is_node_closed(call) then
       Chores.request(call, tbl) -- so that the node's other slots wait at the same time
     end
   end

@@ -24,7 +24,7 @@ local Record = require('record')
 local max, min, tonumber = math.max, math.min, tonumber
 
 local NEVER = 2 ^ 52
-local CHECK_COST = 0.25
+local CHECK_COST, BYTES_IN_A_STEP = 0.5, 3000
 
 local Holders = {}
 
@@ -210,8 +210,9 @@ function Holders.find(call, lock, id)
 end
 
 local function check(call, lock, record)
+  call.budget = call.budget - #record.who / BYTES_IN_A_STEP
   if drop_if_over(call, lock, record) then
-    call.budget = call.budget - 2 * CHECK_COST
+    call.budget = call.budget - CHECK_COST
   elseif record.epoch == lock.table.epoch or lock.table.closed_ms > 0 then
     note_expiry(lock, record)
   elseif Holders.is_compatible(lock, record.mode) then

@@ -26,6 +26,7 @@ end
 
 local function look_at_name(call, tbl, key, request)
   local Lock = require('lock')
+  Settings.outlast_leases(call, tbl)
   local lock, snapshot = Lock.load(call, tbl, key), { holders = {}, waiters = {}, unread = 0, extra = {} }
   if request.watcher ~= '' then
     require('holders').expire(call, lock) -- nobody else may be there to notice

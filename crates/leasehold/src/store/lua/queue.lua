@@ -3,7 +3,8 @@
 -- Its keys expire, so Redis may evict them. A waiter then queues again at its next renewal, and has lost only its
 -- place.
 --   waiters:<key>   a sorted set of ids, by arrival
---   entries:<key>   a hash of id to <last request> <span> <record>. `span` is how many tokens the waiter wants reserved
+--   entries:<key>   a hash of id to <last request> <span> <grace, ms> <record>
+--                   `span` is how many tokens the waiter wants reserved
 
 local Call = require('call')
 local Holders = require('holders')
@@ -33,9 +34,9 @@ end
 function Queue.read(lock, id)
   local text = redis.call('HGET', entries_key(lock), id)
   if text then
-    local request, span, at = string.match(text, '^(%d+) (%d+) ()')
+    local request, span, grace_ms, at = string.match(text, '^(%d+) (%d+) (%d+) ()')
     local waiter = Record.decode(text, at)
-    waiter.request, waiter.span = request, tonumber(span)
+    waiter.request, waiter.span, waiter.grace_ms = request, tonumber(span), tonumber(grace_ms)
     return waiter
   end
 end
@@ -51,7 +52,7 @@ end
 -- A waiter that is already there keeps its place. Tokens rise, so they order the new arrivals.
 function Queue.join(call, lock, waiter, span)
   local order, entries = Queue.order_key(lock), entries_key(lock)
-  local text = string.format('%d %d ', call.request, span) .. Record.encode(waiter)
+  local text = string.format('%d %d %d ', call.request, span, call.grace_ms) .. Record.encode(waiter)
   if redis.call('HSET', entries, waiter.id, text) == 1 or not redis.call('ZSCORE', order, waiter.id) then
     redis.call('ZADD', order, Call.digits(Tables.take_tokens(call, lock.table, 1)), waiter.id)
   end
@@ -98,7 +99,8 @@ function Queue.advance(call, lock, caller, agreed_token)
       -- It was evicted, is dead, or may have left in data that was lost. If it still waits, it queues again.
       Queue.leave(call, lock, id)
       Messages.tell_ticket(call, id, lock.key, 'nudge')
-    elseif not Holders.has_room(lock, waiter.mode) then
+    elseif not Holders.has_room(lock, waiter.mode) or waiter.grace_ms > 0 and not lock.table.head.open then
+      -- A caller with `grace=off` waives the grace period only for those who do so too.
       lock.blocked = waiter
       return waiter
     elseif steps > 0 and call.budget <= 0 then

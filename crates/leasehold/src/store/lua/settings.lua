@@ -75,7 +75,17 @@ function Settings.use(call, tbl, terms)
   return verdict.conflict
 end
 
--- The field as a new epoch begins: a lease may have been renewed just now, in data that was lost.
+-- Keeps a table closed, for a call that takes no lock, until the longest lease in use has run out. Such a call's own
+-- grace period was never checked against it.
+function Settings.outlast_leases(call, tbl)
+  if not tbl.open then
+    local longest = Settings.extremes(tbl.settings, call.now_ms, call.now_ms)
+    tbl.closed_ms = math.max(tbl.closed_ms, tbl.head.began + longest - call.now_ms)
+  end
+end
+
+-- The field as a new epoch begins: a lease that is still remembered may have been renewed just now, in data that was
+-- lost.
 function Settings.prolong(call, text)
   return text ~= '' and rewrite(call, text, function(kind, ms)
     return new_entry(call, kind, ms)
