@@ -85,7 +85,7 @@ impl World {
             tokens.iter().filter(|(its_name, _)| *its_name == name).any(|&(_, its_token)| {
                 let ordered = granted < new.began || !compatible([old.plan.mode, new.mode].into_iter());
                 // Two readers of a quorum can be offered the same token by different nodes.
-                if ordered { its_token >= token } else { its_token == token && self.setup.shape.copies() == 1 }
+                if ordered { its_token >= token } else { its_token == token && self.setup.topology.copies() == 1 }
             })
         };
         let earlier = self.calls.iter().position(offends);

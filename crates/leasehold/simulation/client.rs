@@ -56,7 +56,7 @@ impl Client {
         let clock =
             move || Time::ZERO + Duration::from_nanos(((now_ns.load(Ordering::Relaxed) as f64 + 1e12) * rate) as u64);
         // In Cluster the last two witnesses have to be discovered.
-        let seeds = witnesses(setup.shape).take(3).map(endpoint_of).collect();
+        let seeds = witnesses(setup.topology).take(3).map(endpoint_of).collect();
         let channel = store.channel().into();
         let shared = Shared::new(settings, Arc::clone(&CONNECTOR), store, Box::new(clock), seed);
         Self {
@@ -64,7 +64,7 @@ impl Client {
             channel,
             rate,
             links: [None; HOSTS],
-            membership: Membership::new(setup.shape, seeds, Some(setup.grace)),
+            membership: Membership::new(setup.topology, seeds, Some(setup.grace)),
             round: None,
             rounds: 0,
             poll_at: Duration::MAX,
@@ -148,7 +148,7 @@ impl World {
 
     /// `config` is what the witness knows, unless it is down.
     pub fn on_witness_answer(&mut self, index: usize, number: u64, host: usize, config: Option<Rc<Config>>) {
-        let members = witnesses(self.setup.shape).map(|host| (host.to_string(), endpoint_of(host))).collect();
+        let members = witnesses(self.setup.topology).map(|host| (host.to_string(), endpoint_of(host))).collect();
         let candidate = |host: usize| Candidate { id: host.to_string(), endpoint: endpoint_of(host) };
         let report = config.map(|config| {
             let ranges = config.primaries_by_slot.iter().map(|range| range.clone().map(candidate)).collect();

@@ -10,14 +10,14 @@ use super::steps::GRACE;
 use super::world::{Setup, ms};
 use crate::Error;
 use crate::engine::{Action, Call, CallId, Engine, Failure, LinkKind, SentCall, SlotRange, WaitMode};
-use crate::settings::Shape;
+use crate::settings::Topology;
 use crate::store::{Claim, Command};
 use crate::time::Time;
 
 const START: Duration = Duration::from_secs(1000);
 
-fn engine(shape: Shape) -> Engine {
-    Engine::new(&Setup::new(shape, GRACE).settings(0), 0)
+fn engine(topology: Topology) -> Engine {
+    Engine::new(&Setup::new(topology, GRACE).settings(0), 0)
 }
 
 fn call(engine: &mut Engine, link: LinkKind, command: Command, now: Time) -> CallId {
@@ -46,7 +46,7 @@ fn sent_calls(engine: &mut Engine, now: Time) -> Vec<SentCall> {
 
 #[test]
 fn a_forgotten_script_leaves_no_write_in_doubt() {
-    let (mut engine, now) = (engine(Shape::Single), Time::ZERO + START);
+    let (mut engine, now) = (engine(Topology::Single), Time::ZERO + START);
     let read = call(&mut engine, LinkKind::Bulk, Command::Read(redis::cmd("EVALSHA")), now);
     let write = call(&mut engine, LinkKind::Bulk, Command::Write(redis::cmd("EVAL")), now);
     let sent = sent_calls(&mut engine, now);
@@ -59,8 +59,8 @@ fn a_forgotten_script_leaves_no_write_in_doubt() {
 
 #[test]
 fn a_call_ends_if_every_round_is_too_slow_to_be_fresh() {
-    let (mut engine, mut now) = (engine(Shape::Sentinel), Time::ZERO + START);
-    let claim = Claim::new(&Setup::new(Shape::Sentinel, GRACE).settings(0), "job", crate::Mode::Exclusive).unwrap();
+    let (mut engine, mut now) = (engine(Topology::Sentinel), Time::ZERO + START);
+    let claim = Claim::new(&Setup::new(Topology::Sentinel, GRACE).settings(0), "job", crate::Mode::Exclusive).unwrap();
     engine.request(Arc::new(claim), WaitMode::of(Duration::MAX, now), now).unwrap();
     let id = call(&mut engine, LinkKind::Locks, Command::Read(redis::cmd("PING")), now);
     for _ in 0..12 {

@@ -1,7 +1,7 @@
 //! Who is primary, and how that changes. Configurations form one sequence, which each host learns at its own pace,
 //! so witnesses lag, and a deposed primary keeps answering until it hears.
 //!
-//! | shape | servers | witnesses |
+//! | topology | servers | witnesses |
 //! | --- | --- | --- |
 //! | single | 0, with replica 1 behind the same address | none |
 //! | Sentinel | 0, with replica 1 | 2, 3, 4 |
@@ -16,7 +16,7 @@ use std::time::Duration;
 use super::server::{Life, Server};
 use super::world::{Event, World, note};
 use crate::engine::SlotRange;
-use crate::settings::Shape;
+use crate::settings::Topology;
 use crate::store::{SLOTS, slot_of};
 
 pub const HOSTS: usize = 5;
@@ -43,10 +43,10 @@ pub struct Migration {
 }
 
 impl Config {
-    pub fn first(shape: Shape) -> Rc<Self> {
-        let (primaries, ranges) = match shape {
-            Shape::Cluster => (vec![0, 2], [(0, 0), (SLOTS / 2, 1)].into()),
-            _ => ((0..shape.copies()).collect(), [(0, 0)].into()),
+    pub fn first(topology: Topology) -> Rc<Self> {
+        let (primaries, ranges) = match topology {
+            Topology::Cluster => (vec![0, 2], [(0, 0), (SLOTS / 2, 1)].into()),
+            _ => ((0..topology.copies()).collect(), [(0, 0)].into()),
         };
         Self { terms: (1..).take(primaries.len()).collect(), primaries, ranges, ..Self::default() }.next(|_| {})
     }
@@ -78,14 +78,14 @@ impl Config {
     }
 }
 
-pub fn witnesses(shape: Shape) -> Range<usize> {
-    if shape == Shape::Sentinel { 2..HOSTS } else { 0..HOSTS }
+pub fn witnesses(topology: Topology) -> Range<usize> {
+    if topology == Topology::Sentinel { 2..HOSTS } else { 0..HOSTS }
 }
 
 impl World {
     /// The host behind one of an engine's nodes.
     pub fn host_of(&self, node: usize) -> usize {
-        if self.setup.shape == Shape::Single { self.config.primaries[0] } else { node }
+        if self.setup.topology == Topology::Single { self.config.primaries[0] } else { node }
     }
 
     pub fn is_up(&self, host: usize) -> bool {
@@ -124,7 +124,7 @@ impl World {
         });
         self.announce(config, new, lags);
         // Whatever fails over behind a plain address stops the old primary first.
-        if self.setup.shape == Shape::Single {
+        if self.setup.topology == Topology::Single {
             self.learn(old, Rc::clone(&self.config));
         }
     }

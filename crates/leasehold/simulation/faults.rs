@@ -163,7 +163,7 @@ impl World {
 
     /// What `operator::tables` does at a script's request, for the slots that schedules use.
     pub fn tend(&mut self, client: usize, slot: u16) {
-        for copy in 0..self.setup.shape.copies() {
+        for copy in 0..self.setup.topology.copies() {
             let Some((node, primary)) = self.with_engine(client, |engine, now| engine.primary_of(copy, slot, now))
             else {
                 continue;
@@ -192,7 +192,7 @@ impl World {
     /// What an operator's witnesses would say of `host`, if not just now.
     pub fn info_on(&self, host: usize) -> PrimaryInfo {
         let ranges = || self.config.primaries_by_slot.iter().filter(|range| range.node == host);
-        let term = ranges().next().map(|range| range.term).filter(|_| self.setup.shape.fails_over());
+        let term = ranges().next().map(|range| range.term).filter(|_| self.setup.topology.fails_over());
         PrimaryInfo { term, fresh: false, slots: ranges().map(|range| (range.first, range.last)).collect() }
     }
 

@@ -13,7 +13,7 @@ use proptest::test_runner::RngSeed;
 use redis::Value::{self, Array, Int};
 
 use crate::engine::{Action, Engine, Failure, SlotRange};
-use crate::settings::{Settings, Shape};
+use crate::settings::{Settings, Topology};
 use crate::store::{Batch, Claim, Inspection, News, Op, PrimaryInfo, Progress, Push, Record, Reply, SLOTS, Verb};
 use crate::time::Time;
 use crate::topology::{Address, Endpoint, report_of};
@@ -107,9 +107,9 @@ fn edited(mut value: Value, edits: &[Edit]) -> Value {
     value
 }
 
-fn settings(shape: Shape) -> Settings {
+fn settings(topology: Topology) -> Settings {
     let (prefix, lease) = ("lock:".to_owned(), Duration::from_secs(15));
-    Settings { shape, prefix, label: String::new(), lease, grace: Some(lease), mirror: true }
+    Settings { topology, prefix, label: String::new(), lease, grace: Some(lease), mirror: true }
 }
 
 /// What the script could answer. `word` picks the outcome of the first operation, or the usual one.
@@ -132,7 +132,7 @@ fn batch() -> Batch {
     let op = |(name, verb)| Op {
         serial: 1,
         ticket: Default::default(),
-        claim: Claim::new(&settings(Shape::Cluster), name, Mode::Exclusive).unwrap().into(),
+        claim: Claim::new(&settings(Topology::Cluster), name, Mode::Exclusive).unwrap().into(),
         verb,
     };
     let (acquire, renew) = (Verb::Acquire { wait: true, span: 64 }, Verb::Renew { token: 1, span: 1, epoch: 17 });
@@ -161,9 +161,9 @@ fn sentinel_answers() -> Value {
 }
 
 /// Whether a witness's answers are accepted. If they are, its slots must be fit for the engine's binary search.
-fn testifies(shape: Shape, answers: &[Value]) -> bool {
+fn testifies(topology: Topology, answers: &[Value]) -> bool {
     let asked = Endpoint::Tcp { host: "seed".into(), port: 1 };
-    report_of(shape, &asked, answers).is_ok_and(|report| {
+    report_of(topology, &asked, answers).is_ok_and(|report| {
         assert!(report.members.contains_key(&report.witness));
         assert!(report.ranges.iter().all(|range| range.first <= range.last && range.last < SLOTS));
         assert!(report.ranges.is_sorted_by(|a, b| a.last < b.first));
@@ -190,8 +190,8 @@ fn step() -> impl Strategy<Value = Step> {
 }
 
 /// Returns how many callers were granted.
-fn drive_engine(shape: Shape, steps: &[Step]) -> usize {
-    let (settings, mut now) = (settings(shape), Time::ZERO + Duration::from_secs(1000));
+fn drive_engine(topology: Topology, steps: &[Step]) -> usize {
+    let (settings, mut now) = (settings(topology), Time::ZERO + Duration::from_secs(1000));
     let (mut engine, mut actions, mut grants) = (Engine::new(&settings, 1), Vec::new(), 0);
     let wanted = [("a", Mode::Exclusive); 4].into_iter().chain([("b", Mode::Shared), ("c", Mode::Exclusive)]);
     let request = |(name, mode)| {
@@ -235,7 +235,7 @@ fn drive_engine(shape: Shape, steps: &[Step]) -> usize {
     grants
 }
 
-const SHAPES: &[Shape] = &[Shape::Single, Shape::Sentinel, Shape::Cluster, Shape::Quorum(3)];
+const TOPOLOGIES: &[Topology] = &[Topology::Single, Topology::Sentinel, Topology::Cluster, Topology::Quorum(3)];
 
 /// Edits of an input that is refused anyway would reach nothing.
 #[test]
@@ -245,11 +245,11 @@ fn the_unedited_inputs_are_accepted() {
     assert!(ADDRESSES.iter().all(|address| Builder::new(address).assemble().is_ok()));
     assert!(WORDS.iter().all(|word| Reply::decode(&batch(), &reply_to(&batch(), Some(word))).is_some()));
     assert!(Inspection::decode(&inspection()).is_some());
-    assert!(testifies(Shape::Cluster, &[bulk(NODES)]));
-    assert!(testifies(Shape::Sentinel, sentinel_answers().as_sequence().unwrap()));
+    assert!(testifies(Topology::Cluster, &[bulk(NODES)]));
+    assert!(testifies(Topology::Sentinel, sentinel_answers().as_sequence().unwrap()));
     let calm = || Step { word: None, edits: Vec::new(), push: None, release: true, pause: Duration::from_millis(1) };
-    for &shape in SHAPES {
-        assert_eq!(drive_engine(shape, &[(); 24].map(|()| calm())), 6, "{shape:?}");
+    for &topology in TOPOLOGIES {
+        assert_eq!(drive_engine(topology, &[(); 24].map(|()| calm())), 6, "{topology:?}");
     }
 }
 
@@ -279,10 +279,10 @@ proptest! {
     }
 
     #[test]
-    fn inspection_replies(edits in edits(), shape in select(SHAPES)) {
+    fn inspection_replies(edits in edits(), topology in select(TOPOLOGIES)) {
         let snapshots = Inspection::decode(&edited(inspection(), &edits)).into_iter().flat_map(|Inspection(snapshots)| snapshots);
-        let snapshots: Vec<_> = snapshots.flatten().take(shape.copies()).collect();
-        prop_assert_eq!(Status::merge(shape, "name", &snapshots).0.name, "name");
+        let snapshots: Vec<_> = snapshots.flatten().take(topology.copies()).collect();
+        prop_assert_eq!(Status::merge(topology, "name", &snapshots).0.name, "name");
     }
 
     #[test]
@@ -293,25 +293,25 @@ proptest! {
 
     #[test]
     fn cluster_replies(answer in prop_oneof![8 => near(&[NODES]).prop_map(|nodes| bulk(&nodes)), 1 => noise()]) {
-        testifies(Shape::Cluster, &[answer]);
+        testifies(Topology::Cluster, &[answer]);
     }
 
     #[test]
     fn sentinel_replies(edits in edits()) {
-        testifies(Shape::Sentinel, edited(sentinel_answers(), &edits).as_sequence().unwrap_or_default());
+        testifies(Topology::Sentinel, edited(sentinel_answers(), &edits).as_sequence().unwrap_or_default());
     }
 
     /// Assembling a client does no I/O.
     #[test]
     fn addresses(text in near(ADDRESSES)) {
         if let Ok(address) = Address::parse(&text) {
-            prop_assert!(address.endpoints.len() >= address.shape.copies());
+            prop_assert!(address.endpoints.len() >= address.topology.copies());
             let _ = Builder::new(&text).assemble();
         }
     }
 
     #[test]
-    fn odd_replies_in_the_engine(shape in select(SHAPES), steps in vec(step(), 1..24)) {
-        drive_engine(shape, &steps);
+    fn odd_replies_in_the_engine(topology in select(TOPOLOGIES), steps in vec(step(), 1..24)) {
+        drive_engine(topology, &steps);
     }
 }

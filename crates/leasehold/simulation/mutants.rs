@@ -41,7 +41,7 @@ mutants! {
     WRITE_BACK: "engine/quorum.rs", "grant.agreed &= self.0.is_none_or(|agreed| agreed == grant.tokens)"
         => "if let Some(tokens) = self.write_back(grant) { (grant.tokens, grant.agreed) = (tokens, true) }";
     NO_TOKEN_AFTER_RENEWAL: "engine/quorum.rs", "!was_renewed" => "true";
-    MAJORITY_OF_COPIES: "engine/quorum.rs", "copies_reaching(instant) >= shape.majority()" => "true";
+    MAJORITY_OF_COPIES: "engine/quorum.rs", "copies_reaching(instant) >= topology.majority()" => "true";
     MAJORITY_OF_WITNESSES: "topology/round.rs", "size / 2 + 1" => "1";
 }
 

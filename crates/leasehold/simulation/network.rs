@@ -154,7 +154,7 @@ impl World {
             }
             (Payload::Report(round, config), _) => self.on_witness_answer(client, round, host, config),
             (Payload::Push(_, Push { key, news: News::Changed }), _) => {
-                self.tend(client, slot_of_table(self.setup.shape, &key).expect("nobody watches a name"));
+                self.tend(client, slot_of_table(self.setup.topology, &key).expect("nobody watches a name"));
             }
             // The driver queues pushes apart from replies, so one can outlive its connection.
             (Payload::Push(node, push), _) => {

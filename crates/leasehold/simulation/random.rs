@@ -12,10 +12,10 @@ use super::faults::Fault;
 use super::scripts::Scripts;
 use super::world::{CLIENTS, Setup, World, ms};
 use crate::Mode;
-use crate::settings::{DEFAULT_GRACE, Shape};
+use crate::settings::{DEFAULT_GRACE, Topology};
 
-const SHAPES: [Shape; 8] = {
-    use Shape::{Cluster, Quorum, Sentinel, Single};
+const TOPOLOGIES: [Topology; 8] = {
+    use Topology::{Cluster, Quorum, Sentinel, Single};
     [Single, Sentinel, Cluster, Quorum(3), Sentinel, Cluster, Quorum(5), Cluster]
 };
 
@@ -40,7 +40,7 @@ fn setup(seed: u64) -> (Setup, Weather) {
         _ => Weather::Storm,
     };
     let grace = if weather == Weather::Outage { DEFAULT_GRACE } else { ms(pick(&mut random, &[2000, 5000, 15_000])) };
-    let mut setup = Setup::new(SHAPES[seed as usize % SHAPES.len()], grace);
+    let mut setup = Setup::new(TOPOLOGIES[seed as usize % TOPOLOGIES.len()], grace);
     setup.rates = setup.rates.map(|_| pick(&mut random, &[0.99, 0.99, 1.0, 1.01]));
     setup.latency = Duration::from_micros(pick(&mut random, &[20, 1000, 1000, 10_000]));
     if random.bool() {
@@ -104,7 +104,7 @@ impl World {
         let [one, two] = [1, 2].map(|taken| Mode::Permits { taken, of: 3 });
         let (writer, reader) = (Mode::Exclusive, Mode::Shared);
         let mixes: [&[Mode]; 4] = [&[writer], &[writer, reader, reader], &[one, one, two], &[writer, reader, one, two]];
-        mixes[self.random.usize(..if self.setup.shape.copies() > 1 { 2 } else { 4 })].to_vec()
+        mixes[self.random.usize(..if self.setup.topology.copies() > 1 { 2 } else { 4 })].to_vec()
     }
 
     fn plan_workload(&mut self, names: usize, modes: &[Mode], lasting: Duration) {
@@ -181,7 +181,7 @@ impl World {
 
     /// Serves the grace period of first use, where there is one.
     pub fn warm_up(&mut self) {
-        if self.setup.shape.fails_over() {
+        if self.setup.topology.fails_over() {
             for name in [0, 2] {
                 let plan = Plan::new(CLIENTS - 1, name, Mode::Exclusive);
                 self.plan(Duration::ZERO, Plan { wait: Duration::ZERO, hold: Some(Duration::ZERO), ..plan });
@@ -195,7 +195,7 @@ impl World {
 pub fn schedule(scripts: &Rc<Scripts>, seed: u64, traced: bool) -> World {
     let (setup, weather) = setup(seed);
     let mut world = World::new(setup, scripts, seed, traced);
-    let loops = seed as usize / SHAPES.len() % 2 == 1;
+    let loops = seed as usize / TOPOLOGIES.len() % 2 == 1;
     let ran = catch_unwind(AssertUnwindSafe(|| world.play(weather, loops)));
     world.require(ran.is_ok(), Breach::Error, "a panic");
     world
@@ -220,7 +220,7 @@ fn seeded_schedules_keep_every_promise() {
         over_slots += world.traffic.grants_over_slots;
         agreed_tokens += world.traffic.agreed_tokens;
         if let Some(violation) = world.violation {
-            println!("seed {seed}, {:?}: {:?}: {}", world.setup.shape, violation.breach, violation.what);
+            println!("seed {seed}, {:?}: {:?}: {}", world.setup.topology, violation.breach, violation.what);
             failed.push(seed);
         }
     }
@@ -238,7 +238,7 @@ fn seeded_schedules_keep_every_promise() {
 #[test]
 fn a_seed_gives_the_same_schedule_every_time() {
     let scripts = Scripts::new();
-    for seed in 0..SHAPES.len() as u64 {
+    for seed in 0..TOPOLOGIES.len() as u64 {
         assert!(schedule(&scripts, seed, true).trace == schedule(&scripts, seed, true).trace, "seed {seed}");
     }
 }

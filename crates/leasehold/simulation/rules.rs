@@ -12,7 +12,7 @@ use super::scripts::Scripts;
 use super::steps::GRACE;
 use super::table_scenes::*;
 use super::world::{CLIENTS, Setup, World, ms};
-use crate::settings::Shape::{self, Cluster, Quorum, Sentinel, Single};
+use crate::settings::Topology::{self, Cluster, Quorum, Sentinel, Single};
 
 /// A rule, and how to take it out.
 #[derive(Clone, Copy, Debug)]
@@ -23,35 +23,35 @@ enum Without {
 }
 use Without::{Lua, Rust};
 
-fn on(shape: Shape) -> Setup {
-    Setup::new(shape, GRACE)
+fn on(topology: Topology) -> Setup {
+    Setup::new(topology, GRACE)
 }
 
-fn short_leases(shape: Shape) -> Setup {
-    Setup { leases: [GRACE / 5; CLIENTS], ..on(shape) }
+fn short_leases(topology: Topology) -> Setup {
+    Setup { leases: [GRACE / 5; CLIENTS], ..on(topology) }
 }
 
-fn first_lease_short(shape: Shape) -> Setup {
-    let mut setup = on(shape);
+fn first_lease_short(topology: Topology) -> Setup {
+    let mut setup = on(topology);
     setup.leases[0] = GRACE / 5;
     setup
 }
 
 /// Every lease is short, and so is the grace period of one client.
-fn one_grace_short(shape: Shape, client: usize) -> Setup {
-    let mut setup = short_leases(shape);
+fn one_grace_short(topology: Topology, client: usize) -> Setup {
+    let mut setup = short_leases(topology);
     setup.graces[client] = GRACE / 5;
     setup
 }
 
-fn unsafe_mix(shape: Shape) -> Setup {
-    let mut setup = on(shape);
+fn unsafe_mix(topology: Topology) -> Setup {
+    let mut setup = on(topology);
     (setup.leases[1], setup.graces[1]) = (GRACE * 2 / 5, GRACE * 2 / 5);
     setup
 }
 
-fn first_clock_ahead(shape: Shape) -> Setup {
-    let mut setup = on(shape);
+fn first_clock_ahead(topology: Topology) -> Setup {
+    let mut setup = on(topology);
     setup.skews[0] = GRACE / 2 - ms(1);
     setup
 }
@@ -248,9 +248,9 @@ rules! {
 
 #[test]
 fn no_hand_off_by_a_deposed_primary_is_used() {
-    for shape in [Sentinel, Cluster] {
-        expect(None, None, on(shape), deposed_primary_hands_off_to_a_waiter_who_moves);
-        expect(None, None, short_leases(shape), deposed_primary_hands_off_and_is_promoted_again);
+    for topology in [Sentinel, Cluster] {
+        expect(None, None, on(topology), deposed_primary_hands_off_to_a_waiter_who_moves);
+        expect(None, None, short_leases(topology), deposed_primary_hands_off_and_is_promoted_again);
     }
 }
 
@@ -267,9 +267,9 @@ fn a_waiter_whose_offers_are_revoked_starts_over() {
 
 #[test]
 fn a_holder_survives_the_failover_of_a_silent_primary() {
-    for shape in [Single, Sentinel, Cluster] {
+    for topology in [Single, Sentinel, Cluster] {
         for lease in [ms(15_000), ms(30_000)] {
-            expect(None, None, Setup::new(shape, lease), primary_falls_silent);
+            expect(None, None, Setup::new(topology, lease), primary_falls_silent);
         }
     }
 }

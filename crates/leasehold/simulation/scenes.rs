@@ -100,7 +100,7 @@ pub fn release_arrives_after_the_next_grant(world: &mut World) {
 pub fn record_is_deleted_by_hand(world: &mut World) {
     let holder = world.hold(0);
     // The first node of a quorum keeps its copy.
-    for host in world.setup.shape.spare()..world.setup.shape.copies() {
+    for host in world.setup.topology.spare()..world.setup.topology.copies() {
         world.run_for(MOMENT);
         world.table(host).remove(KEY);
     }

@@ -12,7 +12,7 @@ use super::steps::{GRACE, MOMENT};
 use super::world::{FOR_GOOD, Setup, World, ms};
 use crate::Mode;
 use crate::engine::{Action, WaitMode};
-use crate::settings::Shape;
+use crate::settings::Topology;
 use crate::store::{Batch, Claim, Outcome, Reply, Verb};
 
 /// How often a schedule has taken some of the paths that only certain workloads reach.
@@ -46,7 +46,7 @@ fn next_batches(world: &mut World) -> Vec<Batch> {
 #[test]
 fn a_flood_of_acquires_delays_no_renewal() {
     const FLOOD: usize = 40_000;
-    let mut world = World::new(Setup::new(Shape::Single, GRACE), &Scripts::new(), 0, false);
+    let mut world = World::new(Setup::new(Topology::Single, GRACE), &Scripts::new(), 0, false);
     world.hold(0);
     world.run_for(GRACE / 5 - MOMENT * 4);
     let settings = world.setup.settings(0);
@@ -70,9 +70,9 @@ fn a_flood_of_acquires_delays_no_renewal() {
 
 #[test]
 fn a_timed_wait_ends_within_50_ms_of_its_deadline() {
-    for shape in [Shape::Single, Shape::Sentinel, Shape::Cluster, Shape::Quorum(3)] {
+    for topology in [Topology::Single, Topology::Sentinel, Topology::Cluster, Topology::Quorum(3)] {
         for (wait, frozen) in [1, 200, 3000].into_iter().flat_map(|wait| [(ms(wait), false), (ms(wait), true)]) {
-            let mut world = World::new(Setup::new(shape, GRACE), &Scripts::new(), 0, true);
+            let mut world = World::new(Setup::new(topology, GRACE), &Scripts::new(), 0, true);
             world.warm_up();
             world.hold(0);
             (0..HOSTS).filter(|_| frozen).for_each(|host| world.inject(Fault::Freeze(host, FOR_GOOD)));
@@ -88,7 +88,7 @@ fn a_timed_wait_ends_within_50_ms_of_its_deadline() {
 #[test]
 fn a_quorums_writers_hand_over_without_a_write_back() {
     for nodes in [3, 5] {
-        let mut world = World::new(Setup::new(Shape::Quorum(nodes), GRACE), &Scripts::new(), 0, true);
+        let mut world = World::new(Setup::new(Topology::Quorum(nodes), GRACE), &Scripts::new(), 0, true);
         let (mut holder, mut write_backs) = (world.hold(0), 0);
         assert!(world.traffic.commits > 0, "the first token is written back");
         for turn in 1..=20 {
@@ -103,8 +103,8 @@ fn a_quorums_writers_hand_over_without_a_write_back() {
 
 #[test]
 fn a_client_that_closes_ends_once_every_server_has_its_releases() {
-    for shape in [Shape::Single, Shape::Cluster, Shape::Quorum(3)] {
-        let mut world = World::new(Setup::new(shape, GRACE), &Scripts::new(), 0, true);
+    for topology in [Topology::Single, Topology::Cluster, Topology::Quorum(3)] {
+        let mut world = World::new(Setup::new(topology, GRACE), &Scripts::new(), 0, true);
         world.warm_up();
         world.hold(0);
         world.wait(0);
@@ -119,7 +119,7 @@ fn a_client_that_closes_ends_once_every_server_has_its_releases() {
 
 #[test]
 fn a_free_name_is_not_busy_on_a_quorum_that_lacks_a_majority() {
-    let mut world = World::new(Setup::new(Shape::Quorum(3), GRACE), &Scripts::new(), 0, true);
+    let mut world = World::new(Setup::new(Topology::Quorum(3), GRACE), &Scripts::new(), 0, true);
     world.hold_briefly(0);
     world.inject(Fault::Restart { host: 1, down: FOR_GOOD, from_snapshot: false });
     world.inject(Fault::Freeze(2, FOR_GOOD));

@@ -9,7 +9,7 @@ use super::network::Ways;
 use super::random::pick;
 use super::world::{CLIENTS, FOR_GOOD, World, ms};
 use crate::Mode;
-use crate::settings::Shape;
+use crate::settings::Topology;
 
 impl World {
     fn lags_up_to(&mut self, longest: Duration) -> Lags {
@@ -35,7 +35,7 @@ impl World {
     fn some_flush(&mut self, host: usize, slot: u16) -> Fault {
         match self.random.u8(..4) {
             0 => Fault::UncountedFlush(host),
-            1 | 2 if self.setup.shape == Shape::Cluster => {
+            1 | 2 if self.setup.topology == Topology::Cluster => {
                 Fault::FlushSlot(host, pick(&mut self.random, &[0, slot, slot]))
             }
             _ => Fault::Flush(host),
@@ -45,29 +45,29 @@ impl World {
     /// Faults that do harm only together: a client is left behind while Redis forgets or moves on.
     fn some_plot(&mut self) -> Vec<Fault> {
         let (client, name) = self.some_target();
-        let (shape, slot, grace) = (self.setup.shape, self.slot(name), self.setup.grace);
+        let (topology, slot, grace) = (self.setup.topology, self.slot(name), self.setup.grace);
         let (shard, host) = (self.config.shard_of(slot), self.config.primary_of(slot));
         let ways = Ways::both(grace / 2 + self.up_to(grace * 2));
-        if shape.fails_over() && self.random.bool() {
+        if topology.fails_over() && self.random.bool() {
             let mut lags = self.lags_up_to(grace / 20);
             lags[host] = FOR_GOOD;
             let others = (0..HOSTS).filter(|&other| other != host).collect();
             return vec![Fault::Cut(client, others, ways), Fault::FailOver(shard, lags)];
         }
         let mut plot = vec![Fault::Cut(client, (0..HOSTS).collect(), ways)];
-        let hosts = if shape.copies() == 1 { host..host + 1 } else { 0..self.random.usize(1..=shape.copies()) };
+        let hosts = if topology.copies() == 1 { host..host + 1 } else { 0..self.random.usize(1..=topology.copies()) };
         for host in hosts {
             plot.extend(match self.random.u8(..5) {
                 0 => Some(self.some_flush(host, slot)),
                 1 => Some(Fault::Evict(host, Some(self.clients[0].shared().store.table_key(slot)))),
                 2 => Some(Fault::Restart { host, down: ms(0), from_snapshot: self.random.bool() }),
-                3 if shape.copies() == 1 => Some(Fault::FailOver(shard, self.some_lags())),
+                3 if topology.copies() == 1 => Some(Fault::FailOver(shard, self.some_lags())),
                 _ => None,
             });
         }
         // Before the loss, after it, or both.
         for place in [plot.len(), 1] {
-            if shape == Shape::Cluster && self.random.bool() {
+            if topology == Topology::Cluster && self.random.bool() {
                 plot.insert(place, Fault::Migrate(Migration { slot, pace: ms(0), lags: self.some_lags() }));
             }
         }
@@ -77,17 +77,17 @@ impl World {
     /// Most faults aim at a client that holds or waits, or at the primary of its lock.
     fn some_fault(&mut self) -> Fault {
         let (client, name) = self.some_target();
-        let (shape, slot) = (self.setup.shape, self.slot(name));
-        let shard = match shape {
-            Shape::Quorum(nodes) => self.random.usize(..nodes),
-            Shape::Cluster => self.config.shard_of(slot) ^ usize::from(self.one_in(4)),
+        let (topology, slot) = (self.setup.topology, self.slot(name));
+        let shard = match topology {
+            Topology::Quorum(nodes) => self.random.usize(..nodes),
+            Topology::Cluster => self.config.shard_of(slot) ^ usize::from(self.one_in(4)),
             _ => 0,
         };
         let host = self.config.primaries[shard];
         let lasting = if self.one_in(4) { FOR_GOOD } else { self.some_time() };
         let (out, back) = (Ways { out: lasting, back: ms(0) }, Ways { out: ms(0), back: lasting });
         let ways = pick(&mut self.random, &[Ways::both(lasting), Ways::both(lasting), out, back]);
-        match self.random.u8(..if shape == Shape::Cluster { 30 } else { 24 }) {
+        match self.random.u8(..if topology == Topology::Cluster { 30 } else { 24 }) {
             0 | 1 => Fault::Cut(client, (0..HOSTS).collect(), ways),
             2 | 3 => Fault::Cut(client, (0..HOSTS).filter(|&other| other != host).collect(), ways),
             4 => Fault::Cut(client, (0..HOSTS).filter(|_| self.random.bool()).collect(), ways),
@@ -109,8 +109,8 @@ impl World {
                 let slot = if self.one_in(5) { 0 } else { slot };
                 Fault::Migrate(Migration { slot, pace: self.some_time() / 20, lags: self.some_lags() })
             }
-            18 | 19 if shape.copies() == 1 => Fault::Replicate(shard),
-            20.. if shape.copies() == 1 => Fault::FailOver(shard, self.some_lags()),
+            18 | 19 if topology.copies() == 1 => Fault::Replicate(shard),
+            20.. if topology.copies() == 1 => Fault::FailOver(shard, self.some_lags()),
             _ => Fault::Restart { host, down: self.some_time() / 4, from_snapshot: self.random.bool() },
         }
     }
@@ -148,25 +148,29 @@ impl World {
     }
 
     pub fn outage(&mut self) {
-        let (shape, slot) = (self.setup.shape, self.slot(0));
+        let (topology, slot) = (self.setup.topology, self.slot(0));
         let host = self.config.primary_of(slot);
         let longest = self.setup.grace * 3 / 4 - ms(500);
         let down = if self.random.bool() { longest } else { self.up_to(longest) };
-        for copy in 0..shape.copies() {
-            self.inject(if shape.copies() == 1 { Fault::Replicate(0) } else { Fault::Save(copy) });
+        for copy in 0..topology.copies() {
+            self.inject(if topology.copies() == 1 { Fault::Replicate(0) } else { Fault::Save(copy) });
         }
         self.inject(Fault::Save(host));
         let gap = self.up_to(self.setup.grace / 2);
         self.run_for(gap);
         let from_snapshot = self.random.bool();
-        match (self.random.u8(..5), shape) {
+        match (self.random.u8(..5), topology) {
             (0, _) => self.inject(Fault::Flush(host)),
-            (1, _) => (0..shape.majority()).for_each(|host| self.inject(Fault::Restart { host, down, from_snapshot })),
-            (2, Shape::Cluster) => {
+            (1, _) => {
+                (0..topology.majority()).for_each(|host| self.inject(Fault::Restart { host, down, from_snapshot }))
+            }
+            (2, Topology::Cluster) => {
                 let (pace, lags) = (self.up_to(ms(100)), self.lags_up_to(ms(1000)));
                 self.inject(Fault::Migrate(Migration { slot, pace, lags }));
             }
-            (_, Shape::Quorum(_)) => (0..shape.spare()).for_each(|host| self.inject(Fault::Freeze(host, FOR_GOOD))),
+            (_, Topology::Quorum(_)) => {
+                (0..topology.spare()).for_each(|host| self.inject(Fault::Freeze(host, FOR_GOOD)))
+            }
             (kind, _) => {
                 let dead = Fault::Restart { host, down: FOR_GOOD, from_snapshot };
                 self.inject(if kind == 3 { Fault::Freeze(host, FOR_GOOD) } else { dead });

@@ -14,7 +14,7 @@ use super::network::{Connection, Message};
 use super::scripts::Scripts;
 use super::server::{Life, Server};
 use super::traffic::Traffic;
-use crate::settings::{DEFAULT_PREFIX, Settings, Shape};
+use crate::settings::{DEFAULT_PREFIX, Settings, Topology};
 
 pub const CLIENTS: usize = 4;
 /// Longer than any schedule.
@@ -37,7 +37,7 @@ pub(super) use note;
 
 #[derive(Clone, Debug)]
 pub struct Setup {
-    pub shape: Shape,
+    pub topology: Topology,
     pub grace: Duration,
     /// Each client's own. `grace` sets the pace of the schedule.
     pub graces: [Duration; CLIENTS],
@@ -56,16 +56,16 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn new(shape: Shape, grace: Duration) -> Self {
+    pub fn new(topology: Topology, grace: Duration) -> Self {
         let (leases, rates, skews) = ([grace; CLIENTS], [1.0; CLIENTS], Default::default());
         let (graces, mirrors, evictions) = ([grace; CLIENTS], [true; CLIENTS], (0.0, false));
-        Self { shape, grace, graces, leases, mirrors, rates, skews, latency: ms(1), noise: 0.0, evictions }
+        Self { topology, grace, graces, leases, mirrors, rates, skews, latency: ms(1), noise: 0.0, evictions }
     }
 
     pub fn settings(&self, client: usize) -> Settings {
         let (prefix, label) = (DEFAULT_PREFIX.to_owned(), String::new());
         Settings {
-            shape: self.shape,
+            topology: self.topology,
             prefix,
             label,
             lease: self.leases[client],
@@ -117,13 +117,13 @@ pub struct World {
 impl World {
     /// Its servers have been running for an hour.
     pub fn new(setup: Setup, scripts: &Rc<Scripts>, seed: u64, traced: bool) -> Self {
-        let (mut random, config) = (fastrand::Rng::with_seed(seed), Config::first(setup.shape));
+        let (mut random, config) = (fastrand::Rng::with_seed(seed), Config::first(setup.topology));
         let server = |host| {
             let started = Duration::from_secs(1_800_000_000) + setup.skews[host];
             Server {
                 host,
                 config: Rc::clone(&config),
-                cluster: setup.shape == Shape::Cluster,
+                cluster: setup.topology == Topology::Cluster,
                 clock_offset: started + Duration::from_secs(3600),
                 life: Life::new(started, &mut random),
                 ..Server::default()

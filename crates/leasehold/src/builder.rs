@@ -164,7 +164,7 @@ impl Builder {
         check_texts(options.prefix.as_deref().unwrap_or_default(), options.label.as_deref().unwrap_or_default())?;
         let grace = options.grace.unwrap_or(Some(DEFAULT_GRACE));
         let settings = Settings {
-            shape: address.shape,
+            topology: address.topology,
             prefix: options.prefix.clone().unwrap_or_else(|| DEFAULT_PREFIX.to_owned()),
             label: options.label.clone().unwrap_or_default(),
             lease: options.lease.unwrap_or(DEFAULT_LEASE.min(grace.unwrap_or(DEFAULT_LEASE))),

@@ -141,16 +141,16 @@ impl Client {
 
     /// What is left of the longest grace period. One that cannot begin lasts for ever.
     async fn probe(&self) -> Result<Duration, Error> {
-        let (shape, mut longest) = (self.shared().settings.shape, Duration::ZERO);
+        let (topology, mut longest) = (self.shared().settings.topology, Duration::ZERO);
         for (snapshots, errors) in self.epochs().await? {
             // A quorum may have servers that are down, but none that is wrong.
             if let Some(error) = errors.into_iter().find(|error| !matches!(error, Error::Unreachable { .. })) {
                 return Err(error);
             }
-            if snapshots.iter().filter(|snapshot| snapshot.condition == Condition::Stuck).count() > shape.spare() {
+            if snapshots.iter().filter(|snapshot| snapshot.condition == Condition::Stuck).count() > topology.spare() {
                 return Ok(Duration::MAX);
             }
-            longest = longest.max(grace_left(shape, &snapshots));
+            longest = longest.max(grace_left(topology, &snapshots));
         }
         Ok(longest)
     }
@@ -158,7 +158,7 @@ impl Client {
     /// How long the primaries may stay away after `error`. `None` if the address may be wrong.
     async fn longest_failover(&self, error: &Error) -> Option<Duration> {
         let Shared { connector, settings, .. } = self.shared();
-        if !settings.shape.fails_over() || !matches!(error, Error::Unreachable { .. }) {
+        if !settings.topology.fails_over() || !matches!(error, Error::Unreachable { .. }) {
             return None;
         }
         failover::longest_outage(connector, settings.grace).await

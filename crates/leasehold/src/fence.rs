@@ -3,7 +3,7 @@
 use redis::aio::ConnectionLike;
 use redis::{Cmd, FromRedisValue, Pipeline, RedisFuture, ServerError, Value};
 
-use crate::settings::Shape;
+use crate::settings::Topology;
 use crate::store::{FenceReply, is_rounded, slot_in};
 use crate::topology::is_denial;
 use crate::{Client, Error, Token};
@@ -46,12 +46,12 @@ impl Client {
     ///
     /// If this future is dropped, the writes may still be applied.
     pub async fn fenced<T: FromRedisValue>(&self, resource: &str, token: Token, writes: &Pipeline) -> Result<T, Error> {
-        let shape = self.shared().settings.shape;
-        if let Shape::Quorum(_) = shape {
+        let topology = self.shared().settings.topology;
+        if let Topology::Quorum(_) = topology {
             let message = "a quorum keeps only locks; make fenced writes with a client of the server that has the data";
             return Err(Error::Unsupported { message: message.into() });
         }
-        let slot = slot_in(shape, resource);
+        let slot = slot_in(topology, resource);
         let command = self.shared().store.encode_fence(resource, slot, token, writes)?;
         let reply = self.shared().call(0, slot, command).await?;
         match FenceReply::decode(reply).ok_or_else(|| Error::outcome_unknown(&Error::odd_reply()))? {

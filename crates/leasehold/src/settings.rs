@@ -15,14 +15,14 @@ const LONGEST_LABEL: usize = 4096;
 const LONGEST_PREFIX: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Shape {
+pub(crate) enum Topology {
     Single,
     Sentinel,
     Cluster,
     Quorum(usize),
 }
 
-impl Shape {
+impl Topology {
     /// How many nodes keep each lock.
     pub fn copies(self) -> usize {
         if let Self::Quorum(nodes) = self { nodes } else { 1 }
@@ -45,7 +45,7 @@ impl Shape {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
-    pub shape: Shape,
+    pub topology: Topology,
     pub prefix: String,
     pub label: String,
     pub lease: Duration,

@@ -90,15 +90,15 @@ impl Shared {
         &self,
         call: impl FnMut(usize) -> F,
     ) -> Result<(Vec<T>, Vec<Error>), Error> {
-        let shape = self.settings.shape;
-        let mut calls: FuturesUnordered<F> = (0..shape.copies()).map(call).collect();
+        let topology = self.settings.topology;
+        let mut calls: FuturesUnordered<F> = (0..topology.copies()).map(call).collect();
         let (mut answers, mut errors) = (Vec::new(), Vec::new());
         loop {
-            let patience = if answers.len() < shape.majority() { Duration::MAX } else { STRAGGLERS };
+            let patience = if answers.len() < topology.majority() { Duration::MAX } else { STRAGGLERS };
             match timeout(patience, calls.next()).await {
                 Ok(Some(Ok(answer))) => answers.push(answer),
                 Ok(Some(Err(error))) => errors.push(error),
-                _ if answers.len() >= shape.majority() => return Ok((answers, errors)),
+                _ if answers.len() >= topology.majority() => return Ok((answers, errors)),
                 _ => return Err(Error::of_nodes(&errors.iter().collect::<Vec<_>>())),
             }
         }

@@ -58,7 +58,7 @@ impl Shared {
     }
 
     pub fn new(settings: Settings, connector: Arc<Connector>, store: Store, clock: Clock, seed: u64) -> Self {
-        let fixed_nodes = if settings.shape.fails_over() { Vec::new() } else { connector.address.endpoints.clone() };
+        let fixed_nodes = if settings.topology.fails_over() { Vec::new() } else { connector.address.endpoints.clone() };
         Self {
             engine: Mutex::new(Engine::new(&settings, seed)),
             settings,

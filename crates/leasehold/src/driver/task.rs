@@ -19,7 +19,7 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use super::{Shared, lock};
 use crate::engine::{Action, Failure, LinkId, LinkKind, Next, SentCall, SlotRange};
-use crate::settings::Shape;
+use crate::settings::Topology;
 use crate::store::{Batch, News, Push, Reply};
 use crate::time::Time;
 use crate::topology::{Endpoint, Link, Pump, Refusal, WitnessPool};
@@ -168,7 +168,7 @@ impl Driver {
     }
 
     fn adopt(&mut self, id: LinkId, link: Link, pump: Pump) -> Result<(), Error> {
-        if let Shape::Quorum(_) = self.shared.settings.shape
+        if let Topology::Quorum(_) = self.shared.settings.topology
             && let Some((&twin, _)) =
                 self.run_ids.iter().find(|(node, run_id)| **node != id.node && **run_id == link.run_id)
         {

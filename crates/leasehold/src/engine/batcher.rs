@@ -11,7 +11,7 @@ use super::tickets::{TicketId, Tickets};
 use super::trust::SentRequest;
 use super::view::View;
 use crate::Mode;
-use crate::settings::Shape;
+use crate::settings::Topology;
 use crate::store::{Batch, Op, Verb};
 
 /// An uncontended operation weighs one. This much takes Redis well under a millisecond.
@@ -199,7 +199,7 @@ fn weight(ticket: &Ticket, copy: usize, verb: Verb, label_bytes: usize, view: &V
     };
     let steps = match verb {
         _ if contended => CONTENDED_WEIGHT,
-        _ if view.shape == Shape::Cluster => CLUSTER_WEIGHT,
+        _ if view.topology == Topology::Cluster => CLUSTER_WEIGHT,
         Verb::Renew { .. } => RENEWAL_WEIGHT,
         _ => 1,
     };

@@ -53,11 +53,11 @@ use self::tickets::Tickets;
 use self::timers::MOST_FIRED;
 use self::view::view;
 use self::witnesses::Witnesses;
-use crate::settings::{Settings, Shape};
+use crate::settings::{Settings, Topology};
 use crate::time::Time;
 
 pub(crate) struct Engine {
-    shape: Shape,
+    topology: Topology,
     pace: Pace,
     callers: Callers,
     tickets: Tickets,
@@ -77,13 +77,13 @@ pub(crate) struct Engine {
 impl Engine {
     pub fn new(settings: &Settings, seed: u64) -> Self {
         Self {
-            shape: settings.shape,
+            topology: settings.topology,
             pace: Pace::new(settings.lease, seed),
             callers: Callers::default(),
             tickets: Tickets::default(),
             links: Links::default(),
-            witnesses: Witnesses::new(settings.shape, settings.lease, settings.grace),
-            batcher: Batcher::new(settings.shape.copies(), settings.label.len()),
+            witnesses: Witnesses::new(settings.topology, settings.lease, settings.grace),
+            batcher: Batcher::new(settings.topology.copies(), settings.label.len()),
             calls: Calls::default(),
             epochs: Epochs::default(),
             effects: Effects::default(),

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::trust::Confirmation;
 use super::view::View;
 use crate::Mode;
-use crate::settings::Shape;
+use crate::settings::Topology;
 use crate::store::Record;
 use crate::time::Time;
 
@@ -31,13 +31,13 @@ pub(super) struct Grant {
 }
 
 /// Whether a server's own token is only an offer.
-pub(super) fn makes_offers(shape: Shape) -> bool {
-    shape.copies() > 1
+pub(super) fn makes_offers(topology: Topology) -> bool {
+    topology.copies() > 1
 }
 
 /// Whether the holder that Redis showed has only an offer, which may come to nothing.
-pub(super) fn is_offer(shape: Shape, holder: &str) -> bool {
-    makes_offers(shape) && Record::decode(holder).is_some_and(|record| record.offered)
+pub(super) fn is_offer(topology: Topology, holder: &str) -> bool {
+    makes_offers(topology) && Record::decode(holder).is_some_and(|record| record.offered)
 }
 
 /// The tokens that one ticket is having written back.
@@ -50,10 +50,10 @@ impl Agreement {
     }
 
     /// Picks the highest offer once a majority has made one, and keeps it for as long as a majority can take it.
-    pub fn update(&mut self, grants: impl Iterator<Item = Grant> + Clone, shape: Shape) {
-        if makes_offers(shape) && grants.clone().filter(|grant| self.suits(grant)).count() < shape.majority() {
+    pub fn update(&mut self, grants: impl Iterator<Item = Grant> + Clone, topology: Topology) {
+        if makes_offers(topology) && grants.clone().filter(|grant| self.suits(grant)).count() < topology.majority() {
             let highest = |a: Tokens, b: Tokens| Tokens { first: a.first.max(b.first), span: a.span.max(b.span) };
-            let enough = grants.clone().count() >= shape.majority();
+            let enough = grants.clone().count() >= topology.majority();
             self.0 = grants.map(|grant| grant.tokens).reduce(highest).filter(|_| enough);
         }
     }
@@ -75,8 +75,8 @@ impl Agreement {
 }
 
 /// The token that a writer's release gives every server for the next writer, who then needs no write-back.
-pub(super) fn agree_for_successor(shape: Shape, mode: Mode, own_token: u64) -> Option<NonZeroU64> {
-    NonZeroU64::new(own_token + 1).filter(|_| makes_offers(shape) && mode == Mode::Exclusive)
+pub(super) fn agree_for_successor(topology: Topology, mode: Mode, own_token: u64) -> Option<NonZeroU64> {
+    NonZeroU64::new(own_token + 1).filter(|_| makes_offers(topology) && mode == Mode::Exclusive)
 }
 
 /// A renewal may have put an old record back on a server after others held the name, so that one is sent no token.
@@ -86,14 +86,14 @@ pub(super) fn agreed_token_for(token: Option<NonZeroU64>, was_renewed: bool) -> 
 
 /// The epoch in which a renewal must find its record. Zero lets it take a server again whose record may have expired,
 /// which is safe where a majority of others keeps rivals out.
-pub(super) fn epoch_to_renew_in(shape: Shape, last_seen: u64, record_lasts: bool) -> u64 {
-    if record_lasts || !makes_offers(shape) { last_seen } else { 0 }
+pub(super) fn epoch_to_renew_in(topology: Topology, last_seen: u64, record_lasts: bool) -> u64 {
+    if record_lasts || !makes_offers(topology) { last_seen } else { 0 }
 }
 
 /// The latest instant that a majority of the copies reach.
-pub(super) fn reached_by_majority(shape: Shape, instants: &[Time]) -> Time {
+pub(super) fn reached_by_majority(topology: Topology, instants: &[Time]) -> Time {
     let copies_reaching = |instant: &Time| instants.iter().filter(|other| *other >= instant).count();
-    let reached = |instant: &Time| copies_reaching(instant) >= shape.majority();
+    let reached = |instant: &Time| copies_reaching(instant) >= topology.majority();
     instants.iter().copied().filter(reached).max().unwrap_or(Time::ZERO)
 }
 

@@ -45,7 +45,7 @@ impl Engine {
     /// Lists each leg that is due for its next batch, or asks for the link or the round that it lacks.
     fn schedule(&mut self, id: TicketId, mut until: Time, mut needs_round: bool, now: Time) {
         let ticket = &self.tickets[id];
-        for copy in 0..self.shape.copies() {
+        for copy in 0..self.topology.copies() {
             let Some(plan) = ticket.plan(copy, view!(self, now)) else { continue };
             if plan.at > now {
                 until = until.min(plan.at);
@@ -71,14 +71,14 @@ impl Engine {
     }
 
     pub(super) fn issue_ticket(&mut self, caller: CallerId, start: Start, now: Time) {
-        let id = self.tickets.issue(caller, &self.callers, self.shape.copies(), start);
+        let id = self.tickets.issue(caller, &self.callers, self.topology.copies(), start);
         self.callers.set_ticket(caller, Some(id));
         self.schedule(id, Time::NEVER, false, now);
     }
 
     pub(super) fn ask_again(&mut self, id: TicketId, now: Time) {
         let Some(ticket) = self.tickets.get_mut(id) else { return };
-        (0..self.shape.copies()).for_each(|copy| ticket.ask_again(copy));
+        (0..self.topology.copies()).for_each(|copy| ticket.ask_again(copy));
         self.review(id, now);
     }
 

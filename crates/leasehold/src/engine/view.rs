@@ -5,13 +5,13 @@ use super::links::{Link, LinkId, Links};
 use super::pace::Pace;
 use super::witnesses::Witnesses;
 use crate::Error;
-use crate::settings::Shape;
+use crate::settings::Topology;
 use crate::time::Time;
 
 #[derive(Clone, Copy)]
 pub(super) struct View<'a> {
     pub now: Time,
-    pub shape: Shape,
+    pub topology: Topology,
     pub pace: &'a Pace,
     pub callers: &'a Callers,
     pub links: &'a Links,
@@ -23,7 +23,7 @@ macro_rules! view {
     ($engine:expr, $now:expr) => {
         &$crate::engine::view::View {
             now: $now,
-            shape: $engine.shape,
+            topology: $engine.topology,
             pace: &$engine.pace,
             callers: &$engine.callers,
             links: &$engine.links,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::pace::Pace;
 use super::trust::less_drift;
 use crate::Error;
-use crate::settings::Shape;
+use crate::settings::Topology;
 use crate::store::PrimaryInfo;
 use crate::time::Time;
 
@@ -62,7 +62,7 @@ pub(super) enum Finding {
 }
 
 pub(super) struct Witnesses {
-    shape: Shape,
+    topology: Topology,
     lease: Duration,
     /// `None` if rounds only find the primary, or there are none.
     grace: Option<Duration>,
@@ -85,11 +85,11 @@ fn freshness_of(lease: Duration) -> Duration {
 }
 
 impl Witnesses {
-    pub fn new(shape: Shape, lease: Duration, grace: Option<Duration>) -> Self {
+    pub fn new(topology: Topology, lease: Duration, grace: Option<Duration>) -> Self {
         Self {
-            shape,
+            topology,
             lease,
-            grace: grace.filter(|_| shape.fails_over()),
+            grace: grace.filter(|_| topology.fails_over()),
             map: Primaries::default(),
             slots_by_node: Vec::new(),
             confirmed: None,
@@ -104,18 +104,18 @@ impl Witnesses {
 
     /// The node that keeps the `copy`th copy of the locks in `slot`.
     pub fn route(&self, copy: usize, slot: u16) -> Option<Primary> {
-        if self.shape.fails_over() { self.map.primary(slot) } else { Some(Primary { node: copy, term: 0 }) }
+        if self.topology.fails_over() { self.map.primary(slot) } else { Some(Primary { node: copy, term: 0 }) }
     }
 
     /// Which copy of its locks a node keeps.
     pub fn copy_on(&self, node: usize) -> usize {
-        if self.shape.fails_over() { 0 } else { node }
+        if self.topology.fails_over() { 0 } else { node }
     }
 
     /// The lowest slot of each primary. Outside Cluster there is only zero.
     pub fn shards(&self) -> Vec<u16> {
-        match self.shape {
-            Shape::Cluster => self.slots_by_node.iter().filter_map(|slots| Some(slots.first()?.0)).collect(),
+        match self.topology {
+            Topology::Cluster => self.slots_by_node.iter().filter_map(|slots| Some(slots.first()?.0)).collect(),
             _ => vec![0],
         }
     }
@@ -155,7 +155,7 @@ impl Witnesses {
 
     /// Whether the primaries are known, and recently enough for a call.
     pub fn are_known(&self, now: Time) -> bool {
-        self.is_fresh(now) && (self.confirmed.is_some() || !self.shape.fails_over())
+        self.is_fresh(now) && (self.confirmed.is_some() || !self.topology.fails_over())
     }
 
     /// Until when no other primary can grant: its grace period begins after the last round that named this one.
@@ -177,7 +177,7 @@ impl Witnesses {
 
     /// Returns whether that is news.
     pub fn want_round(&mut self) -> bool {
-        self.shape.fails_over() && !std::mem::replace(&mut self.wanted, true)
+        self.topology.fails_over() && !std::mem::replace(&mut self.wanted, true)
     }
 
     /// When the next round is due. While an answer from Redis is `awaited`, rounds come twice per `freshness`, so
@@ -231,7 +231,7 @@ impl Witnesses {
     }
 
     fn follow(&mut self, ranges: Vec<SlotRange<usize>>, now: Time) -> Primaries {
-        if self.shape == Shape::Cluster {
+        if self.topology == Topology::Cluster {
             let nodes = ranges.iter().map(|range| range.node + 1).max().unwrap_or_default();
             let slots_of = |node| ranges.iter().filter(move |range| range.node == node).map(|it| (it.first, it.last));
             self.slots_by_node = (0..nodes).map(|node| slots_of(node).collect()).collect();

@@ -7,7 +7,7 @@ use humantime::format_duration;
 use redis::{Cmd, FromRedisValue, cmd};
 
 use crate::engine::PATIENCE;
-use crate::settings::{Settings, Shape};
+use crate::settings::{Settings, Topology};
 use crate::store::{ACL_FIX, Condition, Snapshot};
 use crate::topology::{Endpoint, ServerInfo, WitnessPool, failover};
 use crate::{Client, Error};
@@ -72,11 +72,11 @@ impl Client {
         for slot in shared.shards().await? {
             let claim = self.probe_claim(slot)?;
             for reached in
-                join_all((0..shared.settings.shape.copies()).map(|copy| shared.endpoint_of(copy, &claim))).await
+                join_all((0..shared.settings.topology.copies()).map(|copy| shared.endpoint_of(copy, &claim))).await
             {
                 match reached {
                     Ok(primary) => hosts.extend(self.check_primary(&primary, &mut report).await?),
-                    Err(error) if shared.settings.shape.spare() == 0 => return Err(error),
+                    Err(error) if shared.settings.topology.spare() == 0 => return Err(error),
                     Err(error) => {
                         report.add("topology", error.to_string(), Some((Severity::Warning, "bring that server back")));
                     }
@@ -88,7 +88,7 @@ impl Client {
         let snapshots: Vec<Snapshot> = self.epochs().await?.into_iter().flat_map(|(snapshots, _)| snapshots).collect();
         self.check_grace(&snapshots, &mut report);
         check_writes(&snapshots, &mut report);
-        if shared.settings.shape.fails_over() {
+        if shared.settings.topology.fails_over() {
             self.check_failover(&mut report).await;
         }
         Ok(report.0)
@@ -101,7 +101,7 @@ impl Client {
 
     /// Returns the primary and its replicas.
     async fn check_primary(&self, at: &Endpoint, report: &mut Report) -> Result<Vec<Endpoint>, Error> {
-        let Settings { shape, lease, .. } = self.shared().settings;
+        let Settings { topology, lease, .. } = self.shared().settings;
         let (info, round_trip) = self.ask(at, &cmd("INFO")).await?;
         let info = ServerInfo(info);
         let field = |name| info.get(name).unwrap_or("unknown");
@@ -137,7 +137,7 @@ impl Client {
         report.add("eviction", summary, problem);
 
         let replicas: Vec<Endpoint> = (0..).map_while(|index| replica(info.get(&format!("slave{index}"))?)).collect();
-        if !shape.fails_over() {
+        if !topology.fails_over() {
             let hello = cmd("PUBSUB").arg("NUMSUB").arg("__sentinel__:hello").take();
             let ((_, sentinels), _): ((String, u64), _) = self.ask(at, &hello).await?;
             let (summary, problem) = if sentinels > 0 {
@@ -229,7 +229,7 @@ impl Client {
         };
         report.add("witnesses", summary, problem);
 
-        let under_sentinel = shared.settings.shape == Shape::Sentinel;
+        let under_sentinel = shared.settings.topology == Topology::Sentinel;
         let setting = if under_sentinel { "down-after-milliseconds" } else { "cluster-node-timeout" };
         let timeout = failover::detection_time(&shared.connector, answers).await;
         let outage = timeout.map(failover::usual_outage);

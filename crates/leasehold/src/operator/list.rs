@@ -75,7 +75,7 @@ impl Client {
             let whole =
                 |snapshots: &Vec<Option<Snapshot>>| snapshots[index].clone().filter(|snapshot| snapshot.unread == 0);
             let (status, _) = match copies.iter().map(whole).collect::<Option<Vec<Snapshot>>>() {
-                Some(snapshots) => Status::merge(shared.settings.shape, page[index].name(), &snapshots),
+                Some(snapshots) => Status::merge(shared.settings.topology, page[index].name(), &snapshots),
                 None => self.read(Depth::All, &page[index]).await?, // it did not fit, or its slot has moved
             };
             Ok(status)

@@ -62,7 +62,7 @@ impl Client {
         let shared = self.shared();
         let revoke = |copy| Pages { shared, copy, claim }.for_ids(ids, move |ids| Query::Revoke { ids, force });
         let (snapshots, _) = shared.on_copies(revoke).await?;
-        let (status, holding) = Status::merge(shared.settings.shape, claim.name(), &snapshots);
+        let (status, holding) = Status::merge(shared.settings.topology, claim.name(), &snapshots);
         Ok(status.grace_left.is_none().then_some(holding))
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::pages::Pages;
-use crate::settings::Shape;
+use crate::settings::Topology;
 use crate::store::{Claim, Depth, Query, Record, Snapshot};
 use crate::{Client, Error, Mode, Token};
 
@@ -123,14 +123,14 @@ impl Client {
     /// What one call shows of a name, and the copies' snapshots that this is made of.
     pub(crate) async fn query(&self, query: Query<'_>, claim: &Claim) -> Result<(Status, Vec<Snapshot>), Error> {
         let (snapshots, _) = self.shared().snapshots(query, claim).await?;
-        Ok((Status::merge(self.shared().settings.shape, claim.name(), &snapshots).0, snapshots))
+        Ok((Status::merge(self.shared().settings.topology, claim.name(), &snapshots).0, snapshots))
     }
 
     /// All that `depth` covers, in as many calls as that takes, and the ids of the holders.
     pub(super) async fn read(&self, depth: Depth, claim: &Claim) -> Result<(Status, Vec<String>), Error> {
         let shared = self.shared();
         let (snapshots, _) = shared.on_copies(|copy| Pages { shared, copy, claim }.read(depth)).await?;
-        Ok(Status::merge(shared.settings.shape, claim.name(), &snapshots))
+        Ok(Status::merge(shared.settings.topology, claim.name(), &snapshots))
     }
 }
 
@@ -140,16 +140,16 @@ pub(super) fn count_with_unread(snapshots: &[Snapshot]) -> Option<usize> {
 }
 
 /// How long until a majority of the copies grant.
-pub(crate) fn grace_left(shape: Shape, snapshots: &[Snapshot]) -> Duration {
+pub(crate) fn grace_left(topology: Topology, snapshots: &[Snapshot]) -> Duration {
     let mut closed: Vec<Duration> = snapshots.iter().map(|snapshot| snapshot.closed_for).collect();
     closed.sort_unstable();
-    closed.get(shape.majority() - 1).copied().unwrap_or_default()
+    closed.get(topology.majority() - 1).copied().unwrap_or_default()
 }
 
 impl Status {
-    pub(crate) fn merge(shape: Shape, name: &str, snapshots: &[Snapshot]) -> (Self, Vec<String>) {
+    pub(crate) fn merge(topology: Topology, name: &str, snapshots: &[Snapshot]) -> (Self, Vec<String>) {
         // What fewer copies have than could make a majority with the silent ones is a leftover.
-        let needed = snapshots.len().saturating_sub(shape.spare()).max(1);
+        let needed = snapshots.len().saturating_sub(topology.spare()).max(1);
         let mut copies: HashMap<&str, (usize, Holder)> = HashMap::default();
         for snapshot in snapshots {
             for record in snapshot.holders.iter().filter(|record| !record.offered) {
@@ -178,7 +178,7 @@ impl Status {
             waiter_count: counted.fold(waiters.len(), usize::max),
             waiters,
             foreign: foreign.map(|time_left| Foreign { time_left }),
-            grace_left: Some(grace_left(shape, snapshots)).filter(|left| !left.is_zero()),
+            grace_left: Some(grace_left(topology, snapshots)).filter(|left| !left.is_zero()),
         };
         (status, ids)
     }

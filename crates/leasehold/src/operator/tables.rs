@@ -82,7 +82,7 @@ pub(crate) fn tend_on_request(shared: Arc<Shared>) -> impl Future<Output = ()> {
                 for slot in next_requests(&shared, &mut requests).await {
                     // After a failure, the next call that finds work to do asks again.
                     let tend = |copy| Tables { shared: &shared, copy, slot }.tend();
-                    join_all((0..shared.settings.shape.copies()).map(tend)).await;
+                    join_all((0..shared.settings.topology.copies()).map(tend)).await;
                 }
             }
         };
@@ -95,7 +95,7 @@ async fn next_requests(shared: &Shared, changes: &mut Receiver<Option<Arc<str>>>
     let mut slots = BTreeSet::new();
     while slots.is_empty() || !changes.is_empty() {
         match changes.recv().await {
-            Ok(key) => slots.extend(key.and_then(|key| slot_of_table(shared.settings.shape, &key))),
+            Ok(key) => slots.extend(key.and_then(|key| slot_of_table(shared.settings.topology, &key))),
             Err(RecvError::Lagged(_)) => {}
             Err(RecvError::Closed) => std::future::pending().await,
         }

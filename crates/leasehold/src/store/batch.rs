@@ -9,7 +9,7 @@ use redis::{Cmd, Script};
 use super::{BATCH_SCRIPT, Claim, PrimaryInfo, Store, millis};
 use crate::Mode;
 use crate::engine::TicketId;
-use crate::settings::Shape;
+use crate::settings::Topology;
 
 static BATCH_SHA: LazyLock<String> = LazyLock::new(|| Script::new(BATCH_SCRIPT).get_hash().to_owned());
 
@@ -100,7 +100,7 @@ impl Op {
 impl Store {
     /// The `EVALSHA` that runs `batch`.
     pub fn encode(&self, batch: &Batch) -> Cmd {
-        let cluster = self.shape == Shape::Cluster;
+        let cluster = self.topology == Topology::Cluster;
         let runs = || batch.ops.chunk_by(|a, b| a.terms() == b.terms());
         let key_bytes: usize = batch.ops.iter().map(|op| op.claim.key.len() + 12).sum();
         let mut command = Cmd::with_capacity(2 * batch.ops.len() + 32, key_bytes + 512);

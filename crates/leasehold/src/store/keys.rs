@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use crate::settings::{Settings, Shape, check_label};
+use crate::settings::{Settings, Topology, check_label};
 use crate::{Error, Mode};
 
 pub(crate) const RESERVED_PREFIX: &str = "leasehold:{";
@@ -41,7 +41,7 @@ impl Claim {
             )));
         }
         check_mode(settings, name, mode)?;
-        let slot = slot_in(settings.shape, &key);
+        let slot = slot_in(settings.topology, &key);
         Ok(Self {
             key,
             prefix_length: settings.prefix.len(),
@@ -79,7 +79,7 @@ impl Claim {
 
 fn check_mode(settings: &Settings, name: &str, mode: Mode) -> Result<(), Error> {
     let Mode::Permits { taken, of } = mode else { return Ok(()) };
-    if matches!(settings.shape, Shape::Quorum(_)) {
+    if matches!(settings.topology, Topology::Quorum(_)) {
         Err(Error::Unsupported {
             message: "independent servers cannot agree on a count of permits; \
                       use a semaphore on one server, Sentinel or Cluster"
@@ -95,13 +95,13 @@ fn check_mode(settings: &Settings, name: &str, mode: Mode) -> Result<(), Error> 
 }
 
 /// Outside Cluster there is only slot zero.
-pub(crate) fn slot_in(shape: Shape, key: &str) -> u16 {
-    if shape == Shape::Cluster { slot_of(key.as_bytes()) } else { 0 }
+pub(crate) fn slot_in(topology: Topology, key: &str) -> u16 {
+    if topology == Topology::Cluster { slot_of(key.as_bytes()) } else { 0 }
 }
 
 /// The slot of a table, if `key` is that of one.
-pub(crate) fn slot_of_table(shape: Shape, key: &str) -> Option<u16> {
-    key.starts_with(RESERVED_PREFIX).then(|| slot_in(shape, key))
+pub(crate) fn slot_of_table(topology: Topology, key: &str) -> Option<u16> {
+    key.starts_with(RESERVED_PREFIX).then(|| slot_in(topology, key))
 }
 
 /// The Cluster slot of a key: that of its hash tag, or of all of it if the tag is missing or empty.

@@ -27,7 +27,7 @@ use redis::Cmd;
 pub(crate) use reply::{Answer, News, Outcome, Push, Reply};
 pub(crate) use walk::{Chore, Progress};
 
-use crate::settings::{Settings, Shape};
+use crate::settings::{Settings, Topology};
 
 /// Joins Lua modules into a script, which runs the function that the module `main` returns.
 macro_rules! script {
@@ -70,7 +70,7 @@ pub(crate) struct Store {
     prefix: String,
     label: String,
     grace: Duration,
-    shape: Shape,
+    topology: Topology,
     mirror: bool,
     client: String,
     process: String,
@@ -82,7 +82,7 @@ impl Store {
             prefix: settings.prefix.clone(),
             label: settings.label.clone(),
             grace: settings.grace.unwrap_or_default(),
-            shape: settings.shape,
+            topology: settings.topology,
             mirror: settings.mirror,
             client: format!("{client:016x}"),
             process: format!("{pid} {}", host.replace(' ', "_")),
@@ -98,14 +98,14 @@ impl Store {
     fn write_header(&self, command: &mut Cmd, primary: &PrimaryInfo, request: u64, remember: bool, asking: bool) {
         let flags = [
             ('f', primary.fresh),
-            ('q', matches!(self.shape, Shape::Quorum(_))),
+            ('q', matches!(self.topology, Topology::Quorum(_))),
             ('m', self.mirror),
             ('r', remember),
             ('v', asking),
         ];
         let flags: String = flags.iter().filter(|(_, set)| *set).map(|(letter, _)| letter).collect();
-        let home_tag = match self.shape {
-            Shape::Cluster => tag_of(primary.slots.first().map_or(0, |range| range.0)).to_string(),
+        let home_tag = match self.topology {
+            Topology::Cluster => tag_of(primary.slots.first().map_or(0, |range| range.0)).to_string(),
             _ => String::new(),
         };
         command
@@ -136,7 +136,7 @@ impl Store {
     }
 
     pub fn tag(&self, slot: u16) -> u32 {
-        if self.shape == Shape::Cluster { tag_of(slot) } else { 0 }
+        if self.topology == Topology::Cluster { tag_of(slot) } else { 0 }
     }
 }
 

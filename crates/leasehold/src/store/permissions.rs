@@ -3,7 +3,7 @@
 use redis::Cmd;
 
 use super::Store;
-use crate::settings::Shape;
+use crate::settings::Topology;
 
 /// Names the least ACL rule under which everything works.
 pub(crate) const ACL_FIX: &str = "give the user the lock keys, as ~lock:*, and this rule: \
@@ -24,7 +24,7 @@ impl Store {
         let (key, channel) = (self.table_key(0), self.channel());
         let mut check = redis::cmd("EVAL");
         check.arg(include_str!("lua/permissions.lua")).arg(0);
-        let in_cluster = ["ASKING", "CLUSTER INFO"].into_iter().filter(|_| self.shape == Shape::Cluster);
+        let in_cluster = ["ASKING", "CLUSTER INFO"].into_iter().filter(|_| self.topology == Topology::Cluster);
         for command in COMMANDS.split(", ").chain(in_cluster) {
             check.arg(command.split(' ').count());
             for word in command.split(' ') {

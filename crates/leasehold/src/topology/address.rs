@@ -11,7 +11,7 @@ use url::{Host, Url};
 
 use super::Credentials;
 use crate::Error;
-use crate::settings::Shape;
+use crate::settings::Topology;
 
 const FORMS: &str = "redis://host:6379, redis+unix:///path, redis+sentinel://h1:26379,h2:26379/service, \
     redis+cluster://h1:7000,h2:7000 or redis+quorum://h1,h2,h3 (rediss for TLS)";
@@ -70,7 +70,7 @@ pub(crate) struct Options {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Address {
-    pub shape: Shape,
+    pub topology: Topology,
     pub tls: bool,
     pub endpoints: Vec<Endpoint>,
     /// The name under which the sentinels know the primary.
@@ -91,11 +91,11 @@ impl Address {
         let (user, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
         let hosts: Vec<&str> = hosts.split(',').map(str::trim).collect();
         let unix = topology == "unix";
-        let shape = match (protocol, topology) {
-            ("redis" | "rediss", "") | ("redis", "unix") => Shape::Single,
-            ("redis" | "rediss", "sentinel") => Shape::Sentinel,
-            ("redis" | "rediss", "cluster") => Shape::Cluster,
-            ("redis" | "rediss", "quorum") => Shape::Quorum(hosts.len()),
+        let topology = match (protocol, topology) {
+            ("redis" | "rediss", "") | ("redis", "unix") => Topology::Single,
+            ("redis" | "rediss", "sentinel") => Topology::Sentinel,
+            ("redis" | "rediss", "cluster") => Topology::Cluster,
+            ("redis" | "rediss", "quorum") => Topology::Quorum(hosts.len()),
             _ => return Err(Error::invalid(format!("the address has an unknown scheme; write it as {FORMS}"))),
         };
         if tail.contains('#') || (tail.contains('@') && !unix) {
@@ -108,7 +108,7 @@ impl Address {
         let url = Url::parse(&format!("redis://{user}@host{tail}"))
             .map_err(|error| Error::invalid(format!("the address is not a URL ({error}); write it as {FORMS}")))?;
         let mut address = Self {
-            shape,
+            topology,
             tls: protocol == "rediss",
             endpoints: Vec::new(),
             service: String::new(),
@@ -126,7 +126,7 @@ impl Address {
             address.read_path(url.path())?;
         }
         address.read_options(url.query().unwrap_or_default())?;
-        if address.shape == Shape::Cluster && address.db != 0 {
+        if address.topology == Topology::Cluster && address.db != 0 {
             return Err(Error::invalid("a Cluster has only database 0; remove the number, and use `prefix` instead"));
         }
         Ok(address)
@@ -158,19 +158,19 @@ impl Address {
                 Host::Domain(host) if host.contains('=') => return Err(bad()),
                 host => host.to_string().to_ascii_lowercase(),
             };
-            let port = url.port().unwrap_or(if self.shape == Shape::Sentinel { 26379 } else { 6379 });
+            let port = url.port().unwrap_or(if self.topology == Topology::Sentinel { 26379 } else { 6379 });
             let endpoint = Endpoint::Tcp { host, port };
             if !self.endpoints.contains(&endpoint) {
                 self.endpoints.push(endpoint);
-            } else if let Shape::Quorum(_) = self.shape {
+            } else if let Topology::Quorum(_) = self.topology {
                 return Err(Error::invalid(format!("{endpoint} is listed twice and would vote twice; list it once")));
             }
         }
-        match self.shape {
-            Shape::Single if hosts.len() > 1 => Err(Error::invalid(
+        match self.topology {
+            Topology::Single if hosts.len() > 1 => Err(Error::invalid(
                 "redis:// takes one host; for several, use redis+sentinel://, redis+cluster:// or redis+quorum://",
             )),
-            Shape::Quorum(..3) => {
+            Topology::Quorum(..3) => {
                 Err(Error::invalid("a quorum needs three servers or more to survive one; for one, use redis://"))
             }
             _ => Ok(()),
@@ -182,7 +182,7 @@ impl Address {
             return Err(Error::invalid("the address's path has a '&' or a '='; begin the options with a '?'"));
         }
         let mut segments = path.split('/').filter(|segment| !segment.is_empty());
-        if self.shape == Shape::Sentinel {
+        if self.topology == Topology::Sentinel {
             let missing = "the address names no service; write it as redis+sentinel://h1:26379,h2:26379/mymaster";
             self.service = decode(segments.next().ok_or_else(|| Error::invalid(missing))?)?;
         }

@@ -16,7 +16,7 @@ use super::errors::{cannot_reach, handshake_error, silent};
 use super::{Address, Endpoint, Pump, refusal};
 use crate::Error;
 use crate::engine::SHORTEST_TIMEOUT;
-use crate::settings::Shape;
+use crate::settings::Topology;
 
 /// A Redis user and password. `Debug` hides both, as a mistyped address can put one in the other's place.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -62,7 +62,7 @@ impl Connector {
         if !address.tls && address.options.certificates != Default::default() {
             return Err(Error::invalid("certificate files are given, but TLS is off; begin the address with rediss"));
         }
-        if address.shape != Shape::Sentinel && address.options.sentinel_credentials != Credentials::default() {
+        if address.topology != Topology::Sentinel && address.options.sentinel_credentials != Credentials::default() {
             return Err(Error::invalid(
                 "sentinel_username and sentinel_password are for redis+sentinel://; a server's own credentials go \
                  before its host, as user:password@host",

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::round::Answers;
 use super::{Connector, WitnessPool};
 use crate::engine::PATIENCE;
-use crate::settings::Shape;
+use crate::settings::Topology;
 use crate::time::Time;
 
 /// Cluster's default, for users and services that allow no `CONFIG GET`.
@@ -16,7 +16,7 @@ const USUAL_NODE_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a primary may be silent before it is replaced, if that can be read.
 pub(crate) async fn detection_time(connector: &Connector, answers: &Answers) -> Option<Duration> {
     let mut answers = answers.iter().filter_map(|(endpoint, answer)| Some((endpoint, answer.as_ref()?.as_ref().ok()?)));
-    if connector.address.shape == Shape::Sentinel {
+    if connector.address.topology == Topology::Sentinel {
         return answers.filter_map(|(_, answer)| answer.down_after).max();
     }
     let question = redis::cmd("CONFIG").arg("GET").arg("cluster-node-timeout").take();

@@ -12,7 +12,7 @@ use super::connector::{pumping, within};
 use super::errors::{checked, too_old};
 use super::{Connector, Endpoint, Refusal, Role, refusal};
 use crate::Error;
-use crate::settings::Shape;
+use crate::settings::Topology;
 use crate::store::{BATCH_SCRIPT, INSPECT_SCRIPT, Push, Store};
 
 /// Moves a connection's bytes.
@@ -33,7 +33,7 @@ impl ServerInfo {
         self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))
     }
 
-    fn check_fit(&self, endpoint: &Endpoint, shape: Shape) -> Result<(), Error> {
+    fn check_fit(&self, endpoint: &Endpoint, topology: Topology) -> Result<(), Error> {
         let version = self.get("redis_version").unwrap_or("of an unknown version");
         if version.split('.').next().and_then(|major| major.parse::<u32>().ok()) < Some(7) {
             return Err(too_old(endpoint, version));
@@ -41,9 +41,13 @@ impl ServerInfo {
         let unfit = |what: &str| Err(Error::unfit(format!("{endpoint} is {what}")));
         match (self.get("redis_mode").or(self.get("server_mode")), self.get("role")) {
             (Some("sentinel"), _) => unfit("a sentinel; address it as redis+sentinel://host:port/service"),
-            (Some("cluster"), _) if shape != Shape::Cluster => unfit("a Cluster node; address it as redis+cluster://"),
+            (Some("cluster"), _) if topology != Topology::Cluster => {
+                unfit("a Cluster node; address it as redis+cluster://")
+            }
             (_, Some("master")) => Ok(()),
-            _ if shape.fails_over() => Err(Error::unreachable(format!("{endpoint} is not a primary yet, or any more"))),
+            _ if topology.fails_over() => {
+                Err(Error::unreachable(format!("{endpoint} is not a primary yet, or any more")))
+            }
             _ => unfit("a replica; give the address of its primary, or of the sentinels with redis+sentinel://"),
         }
     }
@@ -90,7 +94,7 @@ impl Link {
                 }
                 info => ServerInfo(info.map_err(refused)?),
             };
-            info.check_fit(endpoint, connector.address.shape)?;
+            info.check_fit(endpoint, connector.address.topology)?;
             subscribed
                 .transpose()
                 .and(set_up)

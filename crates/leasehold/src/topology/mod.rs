@@ -26,12 +26,12 @@ pub(crate) use witness_pool::WitnessPool;
 
 #[cfg(test)]
 pub(crate) fn report_of(
-    shape: crate::settings::Shape,
+    topology: crate::settings::Topology,
     asked: &Endpoint,
     answers: &[redis::Value],
 ) -> Result<Report, crate::Error> {
-    match shape {
-        crate::settings::Shape::Sentinel => sentinel::report(asked, "service", answers),
+    match topology {
+        crate::settings::Topology::Sentinel => sentinel::report(asked, "service", answers),
         _ => cluster::report(asked, true, answers),
     }
 }

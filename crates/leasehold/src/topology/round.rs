@@ -8,7 +8,7 @@ use super::tally::{Candidate, MOST_CLUSTER_WITNESSES, tally};
 use super::{Endpoint, Report};
 use crate::Error;
 use crate::engine::SlotRange;
-use crate::settings::Shape;
+use crate::settings::Topology;
 use crate::store::SLOTS;
 use crate::time::Time;
 
@@ -21,7 +21,7 @@ pub(crate) type Answers = BTreeMap<Endpoint, Option<Result<Report, Error>>>;
 /// What a client knows of the witnesses between rounds.
 #[derive(Clone)]
 pub(crate) struct Membership {
-    shape: Shape,
+    topology: Topology,
     /// The address's own hosts.
     seeds: Vec<Endpoint>,
     /// Without one, any one witness will do.
@@ -55,8 +55,8 @@ struct Count {
 }
 
 impl Membership {
-    pub fn new(shape: Shape, seeds: Vec<Endpoint>, grace: Option<Duration>) -> Self {
-        Self { shape, seeds, grace, members: BTreeMap::new(), last_agreed: Time::ZERO, asks_seeds: true }
+    pub fn new(topology: Topology, seeds: Vec<Endpoint>, grace: Option<Duration>) -> Self {
+        Self { topology, seeds, grace, members: BTreeMap::new(), last_agreed: Time::ZERO, asks_seeds: true }
     }
 
     pub fn contains(&self, endpoint: &Endpoint) -> bool {
@@ -148,7 +148,7 @@ impl Round {
         // The address at which a witness answers beats the one that others know it by.
         let own = by_id.values().filter_map(|report| report.members.get_key_value(&report.witness));
         let named: BTreeMap<_, _> = by_id.values().flat_map(|report| &report.members).chain(own).collect();
-        let most = if self.known.shape == Shape::Cluster { MOST_CLUSTER_WITNESSES } else { usize::MAX };
+        let most = if self.known.topology == Topology::Cluster { MOST_CLUSTER_WITNESSES } else { usize::MAX };
         let members: BTreeMap<_, _> = named.into_iter().take(most).map(|(id, at)| (id.clone(), at.clone())).collect();
 
         let size = members.len().max(self.known.least_size(aliases, now)).min(most);
@@ -172,7 +172,7 @@ impl Round {
             return refusal.clone();
         }
         let Count { answered, size, needed, .. } = count;
-        let witnesses = if self.known.shape == Shape::Sentinel { "sentinels" } else { "Cluster nodes" };
+        let witnesses = if self.known.topology == Topology::Sentinel { "sentinels" } else { "Cluster nodes" };
         let mut message = format!("{needed} of the {size} {witnesses} must name the same primary, and ");
         message += &match answered < needed {
             true => format!("{answered} answered"),

@@ -13,7 +13,7 @@ use super::connector::{pumping, within};
 use super::{Connector, Endpoint, Membership, Pump, Refusal, Report, Role, Round, cluster, refusal, sentinel};
 use crate::Error;
 use crate::engine::SlotRange;
-use crate::settings::Shape;
+use crate::settings::Topology;
 use crate::time::Time;
 
 /// With the number of its round.
@@ -43,7 +43,7 @@ impl Drop for Asker {
 impl WitnessPool {
     pub fn new(connector: Arc<Connector>, grace: Option<Duration>) -> Self {
         let (sender, answers) = mpsc::unbounded_channel();
-        let membership = Membership::new(connector.address.shape, connector.address.endpoints.clone(), grace);
+        let membership = Membership::new(connector.address.topology, connector.address.endpoints.clone(), grace);
         Self { connector, membership, rounds: 0, askers: BTreeMap::new(), sender, answers }
     }
 
@@ -103,8 +103,8 @@ async fn ask(
     timeout: Duration,
 ) -> Result<Report, Error> {
     let address = &connector.address;
-    let (role, questions, kind) = match address.shape {
-        Shape::Sentinel => (Role::Sentinel, sentinel::questions(&address.service), "a sentinel"),
+    let (role, questions, kind) = match address.topology {
+        Topology::Sentinel => (Role::Sentinel, sentinel::questions(&address.service), "a sentinel"),
         _ => (Role::Data, cluster::questions(), "a Cluster node"),
     };
     let (mut connection, mut pump) = match open.take() {

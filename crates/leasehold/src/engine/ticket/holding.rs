@@ -138,7 +138,7 @@ impl Holding {
         }
         let missing = self.holds.iter().filter(|hold| matches!(hold, Hold::Missing(_))).count();
         let ran_out = self.has_run_out(view.now);
-        self.loss = match (ran_out, self.revoked, missing > view.shape.spare()) {
+        self.loss = match (ran_out, self.revoked, missing > view.topology.spare()) {
             (true, ..) => Some(Loss::Expired),
             (_, true, _) => Some(Loss::Revoked),
             (.., true) => Some(Loss::Taken),
@@ -163,7 +163,7 @@ impl Holding {
                 counted = Some(*confirmation);
             }
         }
-        let trust = quorum::reached_by_majority(view.shape, &trusts);
+        let trust = quorum::reached_by_majority(view.topology, &trusts);
         if trust > self.trust {
             (self.trust, self.primary) = (trust, counted?.request.primary);
         }

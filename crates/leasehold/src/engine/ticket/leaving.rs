@@ -74,11 +74,11 @@ impl Leaving {
         let last_write = legs.iter().filter_map(Leg::last_write).map(|request| request.sent).max();
         let expiry = last_write.unwrap_or(Time::ZERO) + claim.lease.max(PATIENCE);
         let over = missing + done + count(Release::Needless) == legs.len() || (view.now >= expiry && !awaited);
-        if !self.settled && (over || missing + done >= view.shape.majority()) {
+        if !self.settled && (over || missing + done >= view.topology.majority()) {
             self.settled = true;
             let lost = || Error::Lost { name: claim.name().to_owned(), reason: Loss::Taken };
             if awaited {
-                return Review::Released(if missing > view.shape.spare() {
+                return Review::Released(if missing > view.topology.spare() {
                     End::Failed(lost())
                 } else {
                     End::Unlocked

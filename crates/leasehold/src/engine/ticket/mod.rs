@@ -189,7 +189,7 @@ impl Ticket {
             Some(_) => Release::Pending { held: holding.is_some_and(|it| matches!(it.hold(copy), Hold::Confirmed(_))) },
             None => Release::Needless,
         };
-        let token = holding.and_then(|it| quorum::agree_for_successor(view.shape, self.claim.mode, it.token()));
+        let token = holding.and_then(|it| quorum::agree_for_successor(view.topology, self.claim.mode, it.token()));
         self.stage = Stage::Leaving(Leaving::new(self.legs.iter().enumerate().map(release).collect(), linger, token));
         self.caller = awaited_by;
         self.legs.iter_mut().for_each(Leg::start_over);
@@ -231,7 +231,7 @@ impl Ticket {
         if let (Stage::Seeking(seeking), News::Granted { request, token, span, agreed, .. }) = (&mut self.stage, news)
             && !leg.is_in_flight()
         {
-            let agreed = agreed || !quorum::makes_offers(view.shape);
+            let agreed = agreed || !quorum::makes_offers(view.topology);
             if seeking.on_hand_off(copy, request, Tokens { first: token, span }, agreed, view.now) {
                 return leg.mark_current();
             }

@@ -104,7 +104,7 @@ impl Ticket {
     fn plan_holding(&self, holding: &Holding, copy: usize, leg: &Leg, view: &View<'_>) -> Option<(Time, Verb)> {
         let (lease, tokens) = (self.claim.lease, holding.tokens());
         let renew = |record_lasts| {
-            let epoch = quorum::epoch_to_renew_in(view.shape, leg.epoch(), record_lasts);
+            let epoch = quorum::epoch_to_renew_in(view.topology, leg.epoch(), record_lasts);
             Verb::Renew { token: tokens.first, span: tokens.span, epoch }
         };
         Some(match holding.hold(copy) {

@@ -131,7 +131,7 @@ impl Seeking {
             (Outcome::Granted { .. } | Outcome::Done, _) if self.slow_grants[copy] >= MOST_SLOW_GRANTS => {
                 failed(too_slow(round_trip, claim.lease))
             }
-            (&Outcome::Granted { token, span }, _) => granted(token, span, !quorum::makes_offers(view.shape)),
+            (&Outcome::Granted { token, span }, _) => granted(token, span, !quorum::makes_offers(view.topology)),
             (Outcome::Done, Verb::Commit { token, span }) => granted(token, span, true),
             (&Outcome::Unsafe { lease, grace }, _) => failed(Error::UnsafeMix { lease, grace }),
             (&Outcome::Closed { opens_in }, _) => AcquireState::Closed { request, opens: now + opens_in },
@@ -143,7 +143,7 @@ impl Seeking {
                 }
                 let rival = match foreign {
                     true => Rival::Foreign,
-                    false if !self.waits && quorum::is_offer(view.shape, holder) => Rival::Offer,
+                    false if !self.waits && quorum::is_offer(view.topology, holder) => Rival::Offer,
                     false => Rival::Holder,
                 };
                 AcquireState::Busy { request, arrived: now, ends_in: look_again, rival }
@@ -197,7 +197,7 @@ impl Seeking {
 
     /// The hold that begins now, if the caller may be granted.
     pub fn usable_grant(&mut self, claim: &Claim, view: &View<'_>) -> Option<Holding> {
-        self.agreement.update(grants_of(&self.states), view.shape);
+        self.agreement.update(grants_of(&self.states), view.topology);
         let (mut trusts, mut usable) = (SmallVec::<[Time; 7]>::new(), None);
         for state in &mut self.states {
             let AcquireState::Granted(grant) = state else { continue };
@@ -209,7 +209,7 @@ impl Seeking {
                 usable = Some(*grant);
             }
         }
-        let (grant, trust) = (usable?, quorum::reached_by_majority(view.shape, &trusts));
+        let (grant, trust) = (usable?, quorum::reached_by_majority(view.topology, &trusts));
         let hold = |state: &AcquireState| match state {
             AcquireState::Granted(Grant { confirmation, agreed: true, .. }) => Hold::Confirmed(*confirmation),
             AcquireState::Busy { .. } => Hold::Awaited { since: view.now },
@@ -240,7 +240,7 @@ impl Seeking {
 
     /// Whether it is over without a grant.
     fn end(&self, slot: u16, view: &View<'_>) -> Option<End> {
-        let (spare, majority) = (view.shape.spare(), view.shape.majority());
+        let (spare, majority) = (view.topology.spare(), view.topology.majority());
         let mut lasting = self.states.iter().filter_map(|state| match state {
             AcquireState::Failed { error, .. } if error.is_lasting() => Some(error),
             _ => None,
@@ -274,7 +274,7 @@ impl Seeking {
             known && view.is_responsive(*copy, slot)
         };
         (met_rival || self.count(|state| matches!(state, AcquireState::Busy { .. })) > 0)
-            && self.states.iter().enumerate().filter(answers).count() >= view.shape.majority()
+            && self.states.iter().enumerate().filter(answers).count() >= view.topology.majority()
     }
 
     /// What keeps it from getting its answer.
@@ -288,7 +288,7 @@ impl Seeking {
             }
         }
         openings.sort_unstable_by(|a, b| b.cmp(a));
-        match view.shape.spare().checked_sub(troubles.len()).and_then(|spare| openings.get(spare)) {
+        match view.topology.spare().checked_sub(troubles.len()).and_then(|spare| openings.get(spare)) {
             Some(&opens_in) => Error::Recovering { opens_in },
             None => Error::of_nodes(&troubles),
         }
