@@ -107,7 +107,8 @@ end
 
 function Bulk.release(call, batch, tbl, terms, first, last)
   local fields, values = batch.fields, read_values(batch, tbl, first, last)
-  local mirrors = terms.ms == 0 and read_mirrors(call, batch, first, last)
+  -- A lone mirror that is denied or out of reach expires by itself. Its record would not.
+  local mirrors = terms.ms == 0 and (read_mirrors(call, batch, first, last) or first == last and {})
   local keys, ids, owned = batch.keys, batch.ids, nil
   local own_fields, count, mirror_count = { unpack(fields, first, last) }, 0, 0
   for index = first, last do
