@@ -36,7 +36,7 @@ pub(crate) struct Endpoint {
 impl Endpoint {
     fn new(ip: IpAddr, network: Option<&Arc<Network>>, node: usize, bus: bool) -> Self {
         let port = Port::reserve(ip);
-        let proxy = network.map(|network| Listener::start(network, port.address, node, bus));
+        let proxy = network.map(|network| Listener::start(network, (ip, 0).into(), port.address, node, bus));
         Self { port, proxy }
     }
 

@@ -26,8 +26,8 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub(crate) fn start(network: &Arc<Network>, target: SocketAddr, node: usize, bus: bool) -> Self {
-        let socket = TcpListener::bind((target.ip(), 0)).expect("a free port for the proxy");
+    pub(crate) fn start(network: &Arc<Network>, at: SocketAddr, target: SocketAddr, node: usize, bus: bool) -> Self {
+        let socket = TcpListener::bind(at).expect("a free port for the proxy");
         SockRef::from(&socket).listen(4096).expect("a longer backlog");
         let listener =
             Self { address: socket.local_addr().expect("a bound socket"), target: Arc::new(Mutex::new(Some(target))) };

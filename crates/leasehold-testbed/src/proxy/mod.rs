@@ -44,9 +44,14 @@ impl Proxy {
     ///
     /// If `target` is not a loopback address.
     pub fn start(target: SocketAddr) -> Self {
+        Self::start_at((target.ip(), 0).into(), target)
+    }
+
+    /// Listens on the given loopback address, as when one host name has several with the same port.
+    pub fn start_at(address: SocketAddr, target: SocketAddr) -> Self {
         let network = Arc::default();
         Self {
-            listener: Listener::start(&network, loopback(target), 0, false),
+            listener: Listener::start(&network, loopback(address), loopback(target), 0, false),
             link: Link::new(&network, Scope::Everything),
         }
     }
@@ -142,6 +147,13 @@ impl Link {
     /// Silences the connections that are open now, while new ones work.
     pub fn strand(&self) {
         for pipe in self.network.pipes(&self.scope) {
+            pipe.stranded.store(true, SeqCst);
+        }
+    }
+
+    /// Silences only the connection that was opened last.
+    pub fn strand_newest(&self) {
+        if let Some(pipe) = self.network.pipes(&self.scope).last() {
             pipe.stranded.store(true, SeqCst);
         }
     }
