@@ -124,7 +124,8 @@ impl Calls {
                 if !is_up || !is_backed || links.get(link).load().calls >= MOST_IN_FLIGHT {
                     break;
                 }
-                let request = links.send(link, Load { calls: 1, ..Load::default() }, now);
+                let writes = usize::from(!command.may_repeat());
+                let request = links.send(link, Load { calls: 1, writes, ..Load::default() }, now);
                 entry.state = State::Sent(link);
                 send(SentCall { id, link, request, command, primary: witnesses.info(primary, now) });
             }

@@ -108,7 +108,11 @@ impl Engine {
 
     /// `error` is what attempts on this node end with. Without one the link just broke, and they try a new one.
     pub fn on_link_down(&mut self, link: LinkId, error: Option<Error>, now: Time) {
-        let outage = self.links.on_down(link, error, &self.pace, now);
+        let mut outage = self.links.on_down(link, error, &self.pace, now);
+        // The node may have been replaced while this client was idle, so a round comes before any attempt fails.
+        if self.witnesses.may_be_outdated(now) && outage.error.take_if(|error| !error.is_lasting()).is_some() {
+            self.want_round();
+        }
         self.calls.on_link_down(link, &outage, &self.links, now, &mut self.effects);
         self.effects.poll = true;
         if outage.was_up || outage.error.is_some() {

@@ -11,7 +11,7 @@ use crate::Error;
 use crate::time::Time;
 
 const NEARBY: Duration = Duration::from_millis(3);
-/// A firewall may drop a connection that is idle for longer, and a write sent on it would be in doubt.
+/// After this it is not worth a connection and its heartbeats.
 const LONGEST_BULK_IDLE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,6 +52,8 @@ impl LinkId {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Load {
     pub calls: usize,
+    /// The calls that must not run twice.
+    pub writes: usize,
     pub operations: usize,
     pub renewals: usize,
     pub weight: usize,
@@ -143,6 +145,7 @@ impl Link {
     pub fn load(&self) -> Load {
         self.in_flight.iter().fold(Load::default(), |sum, InFlight { load, .. }| Load {
             calls: sum.calls + load.calls,
+            writes: sum.writes + load.writes,
             operations: sum.operations + load.operations,
             renewals: sum.renewals + load.renewals,
             weight: sum.weight + load.weight,
@@ -156,9 +159,9 @@ impl Link {
 
     fn timeout(&self, kind: LinkKind, pace: &Pace) -> Duration {
         match kind {
-            LinkKind::Locks => pace.timeout(self.timeouts),
             // No renewal waits for it, and giving up leaves a write in doubt.
-            LinkKind::Bulk => PATIENCE,
+            LinkKind::Bulk if self.load().writes > 0 => PATIENCE,
+            _ => pace.timeout(self.timeouts),
         }
     }
 

@@ -153,6 +153,11 @@ impl Witnesses {
         self.is_fresh_for(self.lease, at)
     }
 
+    /// Whether the primaries were named a while ago, and the witnesses can probably be asked again.
+    pub fn may_be_outdated(&self, now: Time) -> bool {
+        self.trouble.is_none() && self.confirmed.is_some_and(|began| began + freshness_of(self.lease) < now)
+    }
+
     /// Whether the primaries are known, and recently enough for a call.
     pub fn are_known(&self, now: Time) -> bool {
         self.is_fresh(now) && (self.confirmed.is_some() || !self.topology.fails_over())
