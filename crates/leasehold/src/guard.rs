@@ -89,6 +89,13 @@ impl Guard {
         self.unless_ended(|engine, now| engine.trust_left(self.id, now)).unwrap_or_default()
     }
 
+    /// What is in the way of renewals, such as an outage or a refused password. After [`Loss::Expired`] this is its
+    /// cause, until that is mended. `None` if nothing is known to be wrong, as after a pause of this process.
+    #[must_use]
+    pub fn renewal_error(&self) -> Option<Error> {
+        self.unless_ended(|engine, now| engine.renewal_error(self.id, now)).ok().flatten()
+    }
+
     /// Resolves once the lock is lost, and never while it is held. It works on any runtime, whatever the client's does.
     ///
     /// After a [`release`](Self::release) it gives [`Loss::Released`], so that work in other tasks stops too.

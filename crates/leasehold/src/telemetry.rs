@@ -37,7 +37,8 @@ pub(crate) enum Event {
         foreign: bool,
         holder: String,
     },
-    Lost(Arc<Claim>, Loss),
+    /// With what kept it from being renewed.
+    Lost(Arc<Claim>, Loss, Option<Error>),
     Reclaimed(Arc<Claim>),
     /// Redis refused a renewal or a release.
     Refused(Arc<Claim>, Error),
@@ -65,7 +66,7 @@ impl Event {
     fn counter(&self) -> Option<(&'static str, Option<&'static str>)> {
         match self {
             _ if cfg!(not(feature = "metrics")) => None,
-            Self::Lost(_, loss) => Some(("leasehold_losses_total", Some(loss.code()))),
+            Self::Lost(_, loss, _) => Some(("leasehold_losses_total", Some(loss.code()))),
             Self::Reclaimed(_) => Some(("leasehold_reclaims_total", None)),
             Self::GraceBegan { .. } => Some(("leasehold_grace_periods_total", None)),
             _ => None,
@@ -83,8 +84,9 @@ impl Event {
             Self::Waiting { claim, foreign, holder } => {
                 tracing::debug!(name = ?claim.name(), holder = ?describe(foreign, &holder), "waiting for the lock");
             }
-            Self::Lost(claim, loss) => {
-                tracing::warn!(name = ?claim.name(), reason = loss.code(), "lost the lock: {loss}");
+            Self::Lost(claim, loss, cause) => {
+                let cause = cause.map(tracing::field::display);
+                tracing::warn!(name = ?claim.name(), reason = loss.code(), cause, "lost the lock: {loss}");
             }
             Self::Reclaimed(claim) => {
                 tracing::info!(name = ?claim.name(), "kept the lock through a restart, failover or loss of data");

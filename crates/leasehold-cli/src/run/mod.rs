@@ -97,7 +97,8 @@ fn lost(name: &str, guard: &Guard) -> Failure {
         Err(Error::Lost { reason, .. }) => reason.to_string(),
         _ => "it was not renewed in time".into(),
     };
-    let message = format!("lost the lock \"{name}\", and stopped the command: {reason}");
+    let cause = guard.renewal_error().map(|error| format!(": {error}")).unwrap_or_default();
+    let message = format!("lost the lock \"{name}\", and stopped the command: {reason}{cause}");
     Failure::new(Exit::Lost, message)
 }
 

@@ -57,6 +57,11 @@ impl Engine {
         self.ticket_of(id).map_or(Duration::ZERO, |ticket| ticket.trust().since(now))
     }
 
+    /// What is in the way of a holder's renewals.
+    pub fn renewal_error(&self, id: CallerId, now: Time) -> Option<Error> {
+        self.ticket_of(id)?.trouble(view!(self, now))
+    }
+
     /// The serial number under which the first of this process's waiters for `key` is in Redis's queue.
     pub fn serial_in_queue(&self, key: &str) -> Option<u64> {
         self.callers.firsts_ticket(key).map(|ticket| self.tickets[ticket].serial())

@@ -7,6 +7,7 @@ use super::callers::End;
 use super::ticket::{Review, Start};
 use super::view::view;
 use super::{CallerId, Engine, LinkId, TicketId};
+use crate::Loss;
 use crate::telemetry::Event;
 use crate::time::Time;
 
@@ -18,7 +19,8 @@ impl Engine {
                 (Review::Pending { until, needs_round }, _) => return self.schedule(id, until, needs_round, now),
                 (Review::Gone, _) => return self.tickets.remove(id),
                 (Review::Lost(loss), caller) => {
-                    self.effects.log.push(Event::Lost(Arc::clone(ticket.claim()), loss));
+                    let cause = (loss == Loss::Expired).then(|| ticket.trouble(view!(self, now))).flatten();
+                    self.effects.log.push(Event::Lost(Arc::clone(ticket.claim()), loss, cause));
                     self.effects.wake.extend(caller.and_then(|caller| self.callers.take_waker(caller)));
                 }
                 (Review::Granted { token }, Some(caller)) => {

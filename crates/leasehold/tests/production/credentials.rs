@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use leasehold::{Client, Credentials};
+use leasehold::{Client, Credentials, Loss};
 use leasehold_testbed::{Deployment, Topology};
 
 use crate::features::everything_works;
+use crate::isolation::{Log, alone};
 use crate::refusals::{assert_error, refusal};
 use crate::support::{DEADLINE, World, run, soon, until};
 
@@ -40,6 +41,20 @@ fn sentinels_have_credentials_of_their_own() {
         let builder = Client::builder(without).sentinel_credentials(Credentials::new("default", "for-sentinels"));
         builder.wait_out_grace(false).grace(crate::support::LEASE).connect().await.unwrap();
         everything_works(world).await;
+    });
+}
+
+#[test]
+fn a_loss_names_its_cause() {
+    alone(async {
+        let (log, world) = (Log::capture(), with_users(Topology::Single));
+        let guard = world.client().await.mutex("job").lock().await.unwrap();
+        assert_eq!(guard.renewal_error(), None);
+        world.run("", &["ACL", "SETUSER", "app", "resetpass", ">rotated"]);
+        world.kill_connections();
+        assert_eq!(soon(guard.lost()).await, Loss::Expired);
+        assert_error!(guard.renewal_error().unwrap(), Denied, "refused the credentials");
+        log.until_line(&["lost the lock", "refused the credentials"]).await;
     });
 }
 

@@ -139,7 +139,13 @@ impl Ticket {
         if let Stage::Seeking(seeking) = &self.stage {
             return seeking.obstacle(self.claim.slot, view);
         }
-        Error::of_nodes(&Vec::from_iter((0..self.legs.len()).filter_map(|copy| view.trouble(copy, self.claim.slot))))
+        self.trouble(view).unwrap_or_else(Error::silence)
+    }
+
+    /// What last went wrong on the way to its copies, unless they have worked since.
+    pub fn trouble(&self, view: &View<'_>) -> Option<Error> {
+        let troubles = Vec::from_iter((0..self.legs.len()).filter_map(|copy| view.trouble(copy, self.claim.slot)));
+        (!troubles.is_empty()).then(|| Error::of_nodes(&troubles))
     }
 
     pub fn review(&mut self, view: &View<'_>) -> Review {
