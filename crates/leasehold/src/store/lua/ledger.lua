@@ -45,7 +45,7 @@ function Ledger.unbroken_since(call, ledger)
   local counted = Call.info_field(ledger.info, 'cmdstat_hincrbyfloat:') or 'calls=0,rejected_calls=0,'
   local complete = string.match(counted, '^calls=(%d+)') == (ledger.count or '0')
     and string.find(counted, 'rejected_calls=0,', 1, true)
-    and redis.acl_check_cmd('HINCRBYFLOAT', KEY, ledger.run_id, '1')
+    and select(2, pcall(redis.acl_check_cmd, 'HINCRBYFLOAT', KEY, ledger.run_id, '1')) == true -- it may be renamed
   local uptime_s = tonumber(Call.info_field(ledger.info, 'uptime_in_seconds:'))
   if complete and not ledger.last_epoch and uptime_s and was_never_a_replica(ledger.info) then
     return math.min(call.now_ms, call.now_ms - (uptime_s - 1) * 1000) -- the uptime overstates by up to a second

@@ -58,7 +58,7 @@ function Tend.names(call, argument, tags)
   local done, keys = 0, {}
   while done < #tags and call.budget > 0 do
     local key = Tables.key(call, tags[done + 1])
-    if not redis.acl_check_cmd('HSCAN', key, '0') then
+    if select(2, pcall(redis.acl_check_cmd, 'HSCAN', key, '0')) ~= true then -- it may be renamed
       return 'denied'
     end
     -- It fails for a table that has migrated.
