@@ -14,9 +14,7 @@ use crate::{
 };
 
 pub async fn doctor(global: &Global, format: Format) -> Result<Exit, Failure> {
-    let builder = connect::builder(global)?;
-    let diagnosis = async { builder.connect().await?.diagnose().await };
-    let (findings, exit) = match diagnosis.await {
+    let (findings, exit) = match connect::builder(global)?.diagnose().await {
         Ok(findings) => {
             let serious = findings.iter().any(|finding| finding.severity == Severity::Serious);
             (findings, serious.then_some(Exit::Unavailable))

@@ -23,7 +23,9 @@ pub fn escape(text: &str) -> String {
 
 /// An argument in the wrong place may be an address, and hold a password.
 pub fn without_address(argument: &str) -> String {
-    argument.split_once("://").map_or_else(|| argument.into(), |(scheme, _)| format!("{scheme}://..."))
+    let lower = argument.to_ascii_lowercase();
+    let secret_begins = ["://", "password="].iter().filter_map(|mark| Some(lower.find(mark)? + mark.len())).min();
+    secret_begins.map_or_else(|| argument.into(), |at| format!("{}...", &argument[..at]))
 }
 
 /// A duration, to the precision that a person wants at its size.

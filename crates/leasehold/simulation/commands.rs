@@ -50,7 +50,7 @@ fn a_forgotten_script_leaves_no_write_in_doubt() {
     let read = call(&mut engine, LinkKind::Bulk, Command::Read(redis::cmd("EVALSHA")), now);
     let write = call(&mut engine, LinkKind::Bulk, Command::Write(redis::cmd("EVAL")), now);
     let sent = sent_calls(&mut engine, now);
-    engine.on_call_reply(&sent[0], Err(Failure::NoScript), now);
+    engine.on_call_reply(&sent[0], Err(Failure::WrongLink), now);
     assert!(poll(&mut engine, now).is_empty(), "the link stays until the write is answered");
     engine.on_call_reply(&sent[1], Ok(Value::Okay), now);
     assert_eq!(engine.call_outcome(write, Waker::noop()), Poll::Ready(Ok((0, Value::Okay))));

@@ -90,7 +90,7 @@ impl Scripts {
 }
 
 fn read_only() -> Failure {
-    Failure::Node(Some(Error::unreachable("READONLY")))
+    Failure::WrongLink
 }
 
 /// `redis.pcall`.

@@ -1,7 +1,7 @@
 //! From an address and options to a connected client.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,8 +10,8 @@ use tokio::runtime::Handle;
 
 use crate::driver::Session;
 use crate::settings::{DEFAULT_GRACE, DEFAULT_LEASE, DEFAULT_PREFIX, Settings, check_texts};
-use crate::topology::{Address, Connector, CredentialsCallback};
-use crate::{Client, Credentials, Error, blocking};
+use crate::topology::{Address, Connector, CredentialsCallback, PasswordFile};
+use crate::{Client, Credentials, Error, Finding, blocking};
 
 /// Sets up a [`Client`]. What is set here overrides the address, and bad input is reported by `connect`.
 ///
@@ -92,7 +92,19 @@ impl Builder {
 
     /// The password of the address's user, so that it need not be in the address.
     pub fn password(self, password: impl Into<String>) -> Self {
-        self.set(|address| address.credentials.password = Some(password.into()))
+        self.set(|address| {
+            (address.credentials.password, address.options.password_file) = (Some(password.into()), None);
+        })
+    }
+
+    /// A file with the password of the address's user, as one line of UTF-8.
+    ///
+    /// It is read now, and again for each connection, so that the password can be rotated.
+    pub fn password_file(self, path: impl AsRef<Path>) -> Self {
+        match PasswordFile::open(path.as_ref()) {
+            Ok(file) => self.set(|address| address.options.password_file = Some(file)),
+            Err(error) => Self { address: self.address.and(Err(error)), ..self },
+        }
     }
 
     /// Asks `callback` for credentials whenever a connection is opened, for services that rotate them.
@@ -113,7 +125,8 @@ impl Builder {
         self.set(|address| address.options.sentinel_credentials = credentials)
     }
 
-    /// A PEM file with the certificate authorities to trust, in place of the system's.
+    /// A PEM file with the certificate authorities to trust in place of the system's, or with the server's own
+    /// certificate. Like the client's, it is read again for each connection.
     pub fn ca_file(self, path: impl Into<PathBuf>) -> Self {
         self.set(|address| address.options.certificates.ca = Some(path.into()))
     }
@@ -126,6 +139,11 @@ impl Builder {
         })
     }
 
+    /// The name that every server's certificate must have, in place of the host by which the server is reached.
+    pub fn tls_server_name(self, name: impl Into<String>) -> Self {
+        self.set(|address| address.options.certificates.server_name = Some(name.into()))
+    }
+
     /// Whether `connect` waits for a failover or a grace period in progress to end, as it does by default.
     ///
     /// If not, it returns once a server or a majority of the witnesses has answered.
@@ -136,12 +154,18 @@ impl Builder {
 
     /// Connects, as [`Client::connect`] does.
     pub async fn connect(self) -> Result<Client, Error> {
-        let runtime = Handle::try_current().map_err(|_| {
-            Error::invalid("the async client needs a tokio runtime; outside one, use leasehold::blocking::Client")
-        })?;
-        let client = self.start(Some(runtime))?;
+        let client = self.start(Some(current_runtime()?))?;
         client.until_ready(self.wait_out_grace).await?;
         Ok(client)
+    }
+
+    /// Connects and runs [`Client::diagnose`]. Unlike `connect`, it does not fail or wait in an outage.
+    pub async fn diagnose(self) -> Result<Vec<Finding>, Error> {
+        let client = self.start(Some(current_runtime()?))?;
+        match client.until_ready(false).await {
+            Ok(()) => client.diagnose().await,
+            Err(error) => client.or_what_answers(Err(error)).await,
+        }
     }
 
     /// Connects, as [`blocking::Client::connect`] does.
@@ -174,4 +198,10 @@ impl Builder {
         settings.check()?;
         Ok((settings, Connector::new(address.clone(), self.callback.clone())?))
     }
+}
+
+fn current_runtime() -> Result<Handle, Error> {
+    Handle::try_current().map_err(|_| {
+        Error::invalid("the async client needs a tokio runtime; outside one, use leasehold::blocking::Client")
+    })
 }

@@ -139,8 +139,18 @@ impl Client {
         try_join_all(shared.shards().await?.into_iter().map(query)).await
     }
 
-    /// What is left of the longest grace period. One that cannot begin lasts for ever.
+    /// Like `probe_once`, but gives a slow resolver the time that it needs for the names that are new.
     async fn probe(&self) -> Result<Duration, Error> {
+        loop {
+            match self.probe_once().await {
+                Err(Error::Unreachable { .. }) if self.shared().connector.names.catch_up().await => {}
+                probed => return probed,
+            }
+        }
+    }
+
+    /// What is left of the longest grace period. One that cannot begin lasts for ever.
+    async fn probe_once(&self) -> Result<Duration, Error> {
         let (topology, mut longest) = (self.shared().settings.topology, Duration::ZERO);
         for (snapshots, errors) in self.epochs().await? {
             // A quorum may have servers that are down, but none that is wrong.

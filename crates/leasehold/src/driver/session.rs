@@ -52,7 +52,7 @@ impl Session {
             return self;
         }
         let start = || {
-            let session = Self::new(self.shared.settings.clone(), Arc::clone(&self.shared.connector));
+            let session = Self::new(self.shared.settings.clone(), self.shared.connector.after_fork().into());
             let _ = session.start(None);
             session
         };

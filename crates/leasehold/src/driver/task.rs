@@ -159,7 +159,7 @@ impl Driver {
     fn failure(&self, refusal: Refusal) -> Failure {
         match refusal {
             Refusal::Broken(_) => Failure::Node(None),
-            Refusal::NoScript => Failure::NoScript,
+            Refusal::WrongLink(_) => Failure::WrongLink,
             Refusal::Node(error) => Failure::Node(Some(error)),
             Refusal::Request(error) => Failure::Refused(error),
             Refusal::Misplaced => Failure::Misplaced,
@@ -197,10 +197,12 @@ impl Driver {
                 let (shared, pushes) = (Arc::clone(&self.shared), self.push_sender.clone());
                 let endpoint = lock(&shared.endpoints)[id.node].clone();
                 let on_push = (id.kind == LinkKind::Locks).then_some(move |push| drop(pushes.send((id.node, push))));
+                let run_id = self.run_ids.get(&id.node).cloned();
                 self.start(id, async move {
+                    let Shared { connector, store, .. } = &*shared;
                     Event::Connected(
                         id,
-                        Link::open(&shared.connector, &endpoint, &shared.store, timeout, on_push).await,
+                        Link::open(connector, &endpoint, run_id.as_deref(), store, timeout, on_push).await,
                     )
                 });
             }

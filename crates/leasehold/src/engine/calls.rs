@@ -178,7 +178,7 @@ impl Calls {
         match reply {
             Ok(value) => self.end(sent.id, Ok((sent.link.node, value)), effects),
             Err(Failure::Refused(error) | Failure::Node(Some(error))) => self.end(sent.id, Err(error), effects),
-            Err(Failure::NoScript) => self.retry(sent.id, Error::no_answer(false), now, effects),
+            Err(Failure::WrongLink) => self.retry(sent.id, Error::no_answer(false), now, effects),
             Err(_) => self.retry(sent.id, Error::misplaced(), now + pace.jitter(RETRY_PAUSE), effects),
         }
     }

@@ -52,8 +52,8 @@ pub(crate) struct SentCall {
 pub(crate) enum Failure {
     /// The link broke (`None`), or the node cannot serve.
     Node(Option<Error>),
-    /// Redis has forgotten the script, which a new link loads.
-    NoScript,
+    /// It did not run, and may on a new link: Redis has forgotten the script, or is no longer the primary.
+    WrongLink,
     /// Redis refused this request, perhaps because of a single key in it.
     Refused(Error),
     /// `MOVED` or `TRYAGAIN`.

@@ -20,7 +20,7 @@ impl Engine {
             return;
         } else if let Err(Failure::Node(error)) = result {
             return self.on_link_down(link, error, now);
-        } else if let Err(Failure::NoScript) = result {
+        } else if let Err(Failure::WrongLink) = result {
             return self.on_link_down(link, None, now);
         }
         self.links.on_reply(link, batch.request, now);
@@ -84,8 +84,8 @@ impl Engine {
         match (failure, sent.link.kind) {
             (None | Some(Failure::Refused(_)), _) => return,
             (Some(Failure::Node(error)), LinkKind::Locks) => self.on_link_down(sent.link, error, now),
-            (Some(Failure::NoScript), LinkKind::Locks) => self.on_link_down(sent.link, None, now),
-            (Some(Failure::Node(_) | Failure::NoScript), LinkKind::Bulk) => self.links.drain(sent.link),
+            (Some(Failure::WrongLink), LinkKind::Locks) => self.on_link_down(sent.link, None, now),
+            (Some(Failure::Node(_) | Failure::WrongLink), LinkKind::Bulk) => self.links.drain(sent.link),
             (Some(Failure::Misplaced | Failure::Ask(_)), _) => {}
         }
         self.want_round();

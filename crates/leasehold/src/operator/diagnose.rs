@@ -1,5 +1,6 @@
 //! What a deployment guarantees, and how to fix what it does not.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
@@ -9,7 +10,7 @@ use redis::{Cmd, FromRedisValue, cmd};
 use crate::engine::PATIENCE;
 use crate::settings::{Settings, Topology};
 use crate::store::{ACL_FIX, Condition, Snapshot};
-use crate::topology::{Endpoint, ServerInfo, WitnessPool, failover};
+use crate::topology::{Answers, Endpoint, ServerInfo, WitnessPool, failover, fix_for_silent_witnesses};
 use crate::{Client, Error};
 
 /// The result of one check by [`Client::diagnose`].
@@ -18,7 +19,7 @@ use crate::{Client, Error};
 #[non_exhaustive]
 pub struct Finding {
     /// What was checked: `version`, `permissions`, `eviction`, `round trip`, `clocks`, `witnesses`, `grace`,
-    /// `writes`, `failover` or `topology`, or `connection` if it was made from an [`Error`].
+    /// `writes`, `failover` or `topology`, or `connection` if it was made from an [`Error`], as in an outage.
     pub check: &'static str,
     /// How much it matters.
     pub severity: Severity,
@@ -66,7 +67,43 @@ fn in_millis(duration: Duration) -> String {
 impl Client {
     /// Checks the version, permissions, eviction policy, round trip, clocks, witnesses, grace period, failover
     /// timeout and topology of every primary. It opens connections of its own, also to replicas.
+    ///
+    /// In an outage the first finding is a serious one about the `connection`, and the rest are of whatever answers.
     pub async fn diagnose(&self) -> Result<Vec<Finding>, Error> {
+        self.or_what_answers(self.check_all().await).await
+    }
+
+    /// Turns an outage into findings.
+    pub(crate) async fn or_what_answers(&self, findings: Result<Vec<Finding>, Error>) -> Result<Vec<Finding>, Error> {
+        let Err(error @ Error::Unreachable { .. }) = &findings else { return findings };
+        let (address, mut report) = (&self.shared().connector.address, Report(vec![error.into()]));
+        let primaries: BTreeSet<Endpoint> = if address.topology.fails_over() {
+            let answers = self.ask_witnesses().await;
+            self.check_witnesses(&answers, &mut report).await;
+            let ranges = answers.into_values().flatten().flatten().flat_map(|answer| answer.ranges);
+            ranges.map(|range| range.node.endpoint).collect()
+        } else {
+            address.endpoints.iter().cloned().collect()
+        };
+        let check = async |primary| {
+            let mut report = Report::default();
+            let hosts = self.check_primary(primary, &mut report).await.unwrap_or_else(|failure| {
+                if !error.to_string().contains(&failure.to_string()) {
+                    report.0.push((&failure).into());
+                }
+                Vec::new()
+            });
+            (report.0, hosts)
+        };
+        let (found, hosts): (Vec<_>, Vec<_>) = join_all(primaries.iter().map(check)).await.into_iter().unzip();
+        report.0.extend(found.concat());
+        if let hosts @ [_, ..] = &hosts.concat()[..] {
+            self.check_clocks(hosts, &mut report).await;
+        }
+        Ok(report.0)
+    }
+
+    async fn check_all(&self) -> Result<Vec<Finding>, Error> {
         let (shared, mut report) = (self.shared(), Report::default());
         let mut hosts = Vec::new();
         for slot in shared.shards().await? {
@@ -89,7 +126,7 @@ impl Client {
         self.check_grace(&snapshots, &mut report);
         check_writes(&snapshots, &mut report);
         if shared.settings.topology.fails_over() {
-            self.check_failover(&mut report).await;
+            self.check_witnesses(&self.ask_witnesses().await, &mut report).await;
         }
         Ok(report.0)
     }
@@ -210,17 +247,25 @@ impl Client {
         report.add("grace", summary, unsafe_mix.then_some((Severity::Serious, fix)));
     }
 
-    async fn check_failover(&self, report: &mut Report) {
+    async fn ask_witnesses(&self) -> Answers {
         let shared = self.shared();
         let round = WitnessPool::new(shared.connector.clone(), shared.settings.grace).ask_all(PATIENCE / 4, true).await;
-        let answers = round.answers();
+        round.answers().clone()
+    }
+
+    async fn check_witnesses(&self, answers: &Answers, report: &mut Report) {
+        let shared = self.shared();
         let heard: foldhash::HashMap<_, _> =
             answers.values().flatten().flatten().map(|heard| (&heard.witness, heard)).collect();
+        // The address may be wrong, and the finding about the connection has said so.
+        if heard.is_empty() {
+            return;
+        }
         let silent = answers.iter().filter(|(_, answer)| !matches!(answer, Some(Ok(_))));
         let silent: Vec<String> = silent.map(|(endpoint, _)| endpoint.to_string()).collect();
         let mut summary = format!("{} of {} witnesses answer", heard.len(), heard.len() + silent.len());
         summary.extend((!silent.is_empty()).then(|| format!("; not {}", silent.join(", "))));
-        let bring_back = "bring them back, or remove them for good with SENTINEL RESET or CLUSTER FORGET";
+        let bring_back = &*fix_for_silent_witnesses(shared.settings.topology, heard.len() + silent.len());
         let problem = match (heard.len(), silent.len()) {
             (answering, silent) if answering <= silent => Some((Severity::Serious, bring_back)),
             (_, 1..) => Some((Severity::Warning, bring_back)),

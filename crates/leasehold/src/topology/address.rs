@@ -9,14 +9,10 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
-use super::Credentials;
+use super::foreign::{self, ALWAYS_VERIFIED, FORMS};
+use super::{Credentials, PasswordFile};
 use crate::Error;
 use crate::settings::Topology;
-
-const FORMS: &str = "redis://host:6379, redis+unix:///path, redis+sentinel://h1:26379,h2:26379/service, \
-    redis+cluster://h1:7000,h2:7000 or redis+quorum://h1,h2,h3 (rediss for TLS)";
-const OPTIONS: &str =
-    "prefix, lease, grace, mirror, label, db, sentinel_username, sentinel_password, ca_file, cert_file and key_file";
 
 /// Where one server listens.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,15 +43,16 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// The PEM files that TLS uses.
+/// The PEM files that TLS uses, and the name to verify in place of each host's.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Certificates {
     pub ca: Option<PathBuf>,
     pub cert: Option<PathBuf>,
     pub key: Option<PathBuf>,
+    pub server_name: Option<String>,
 }
 
-/// What the address's query can set. The builder can set each too.
+/// What the builder can set. So can the address's query, apart from the password file.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
     pub prefix: Option<String>,
@@ -65,6 +62,7 @@ pub(crate) struct Options {
     pub grace: Option<Option<Duration>>,
     pub mirror_off: bool,
     pub sentinel_credentials: Credentials,
+    pub password_file: Option<PasswordFile>,
     pub certificates: Certificates,
 }
 
@@ -82,11 +80,16 @@ pub(crate) struct Address {
 
 impl Address {
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let Some((scheme, rest)) = text.trim().split_once("://") else {
+        let text = text.trim();
+        foreign::check_form(text)?;
+        // A socket's address may leave out its empty host, as unix:/path.
+        let socket = || text.split_once(':').filter(|(scheme, path)| scheme.ends_with("unix") && path.starts_with('/'));
+        let Some((scheme, rest)) = text.split_once("://").or_else(socket) else {
             return Err(Error::invalid(format!("the address has no scheme; write it as {FORMS}")));
         };
-        let scheme = scheme.to_ascii_lowercase();
-        let (protocol, topology) = scheme.split_once('+').unwrap_or((&scheme, ""));
+        let scheme = scheme.to_ascii_lowercase().replacen("valkey", "redis", 1);
+        let (protocol, topology) =
+            if scheme == "unix" { ("redis", "unix") } else { scheme.split_once('+').unwrap_or((&scheme, "")) };
         let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         let (user, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
         let hosts: Vec<&str> = hosts.split(',').map(str::trim).collect();
@@ -96,8 +99,11 @@ impl Address {
             ("redis" | "rediss", "sentinel") => Topology::Sentinel,
             ("redis" | "rediss", "cluster") => Topology::Cluster,
             ("redis" | "rediss", "quorum") => Topology::Quorum(hosts.len()),
-            _ => return Err(Error::invalid(format!("the address has an unknown scheme; write it as {FORMS}"))),
+            _ => return Err(foreign::unknown_scheme(&scheme)),
         };
+        if protocol == "rediss" && tail.ends_with("#insecure") {
+            return Err(Error::invalid(format!("remove #insecure from the address: {ALWAYS_VERIFIED}")));
+        }
         if tail.contains('#') || (tail.contains('@') && !unix) {
             return Err(Error::invalid(
                 "the address has a '#', or an '@' after its host; percent-encode special characters in a password \
@@ -133,7 +139,7 @@ impl Address {
     }
 
     fn read_socket(&mut self, hosts: &[&str], path: &str) -> Result<(), Error> {
-        if hosts != [""] || path.len() < 2 || (path.contains(':') && path.contains('@')) {
+        if !matches!(hosts, ["" | "localhost"]) || path.len() < 2 || (path.contains(':') && path.contains('@')) {
             return Err(Error::invalid(
                 "a socket's address is redis+unix:///run/redis.sock, or redis+unix://user:password@/run/redis.sock",
             ));
@@ -203,9 +209,10 @@ impl Address {
         // An unescaped '&' would turn the rest of a password into an option.
         let secret = query.to_ascii_lowercase().contains("pass");
         let quote = |text: &str| if secret { String::new() } else { format!(" {text:?}") };
+        let unix = matches!(self.endpoints[..], [Endpoint::Unix(_)]);
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-            let (name, value) = (decode(name)?.trim().to_ascii_lowercase(), decode(value)?);
+            let (name, encoded) = pair.split_once('=').unwrap_or((pair, ""));
+            let (name, value) = (decode(name)?.trim().to_ascii_lowercase(), decode(encoded)?);
             let word = value.trim().to_ascii_lowercase();
             let duration = || {
                 humantime::parse_duration(&word).map_err(|_| {
@@ -237,10 +244,13 @@ impl Address {
                 "ca_file" => options.certificates.ca = Some(value.into()),
                 "cert_file" => options.certificates.cert = Some(value.into()),
                 "key_file" => options.certificates.key = Some(value.into()),
-                _ => {
-                    let name = quote(&name);
-                    return Err(Error::invalid(format!("the address has an unknown option{name}; use {OPTIONS}")));
-                }
+                "tls_server_name" => options.certificates.server_name = Some(value),
+                // These are the `redis` crate's, to which a '+' is a space. Whatever it is told, RESP3 is spoken.
+                "user" if unix => self.credentials.username = Some(decode(&encoded.replace('+', " "))?),
+                "pass" if unix => self.credentials.password = Some(decode(&encoded.replace('+', " "))?),
+                "protocol" if ["2", "3", "resp2", "resp3"].contains(&&*word) => {}
+                "protocol" => return Err(Error::invalid("`protocol` can only be `resp2` or `resp3`; leave it out")),
+                _ => return Err(foreign::unknown_option(&name, &quote(&name))),
             }
         }
         Ok(())

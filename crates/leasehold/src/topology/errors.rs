@@ -5,14 +5,18 @@ use std::io;
 use redis::{ErrorKind, RedisError, RedisResult, Value};
 use rustix::io::Errno;
 
-use super::{Endpoint, Role};
+use super::Endpoint;
 use crate::Error;
+use crate::settings::Topology;
 use crate::store::ACL_FIX;
+
+const UNRENAME: &str = "remove its `rename-command` from the server's configuration, and restrict it with ACL rules";
 
 /// Why a request on an open connection failed.
 pub(crate) enum Refusal {
     Broken(Error),
-    NoScript,
+    /// It did not run, and may on a new link: that loads the scripts, and follows a name to the new primary.
+    WrongLink(Error),
     /// The node cannot serve just now.
     Node(Error),
     /// It is about this request.
@@ -25,8 +29,7 @@ pub(crate) enum Refusal {
 impl Refusal {
     pub fn into_error(self) -> Error {
         match self {
-            Self::Broken(error) | Self::Node(error) | Self::Request(error) => error,
-            Self::NoScript => Error::no_answer(false),
+            Self::Broken(error) | Self::WrongLink(error) | Self::Node(error) | Self::Request(error) => error,
             Self::Misplaced | Self::Ask(_) => Error::misplaced(),
         }
     }
@@ -47,26 +50,39 @@ pub(crate) fn refusal(endpoint: &Endpoint, error: &RedisError) -> Refusal {
             Error::unreachable(format!("the connection to {endpoint} broke: {error}")).caused_by(error.clone()),
         );
     };
+    let cannot_serve = || Error::unreachable(format!("{endpoint} cannot serve just now: {code} {detail}"));
     match code {
         _ if is_denial(code, detail) => Refusal::Request(denial(endpoint, detail)),
         // Locks are kept regardless of memory, so only a fenced write meets this.
         "OOM" => Refusal::Request(Error::unreachable(format!(
             "{endpoint} is out of memory; free some, or raise `maxmemory`"
         ))),
-        "NOSCRIPT" => Refusal::NoScript,
+        "NOSCRIPT" => Refusal::WrongLink(Error::no_answer(false)),
         "MOVED" | "TRYAGAIN" => Refusal::Misplaced,
         "ASK" => {
             let target = error.redirect_node().and_then(|(target, _)| Endpoint::announced(target, endpoint));
             target.map_or(Refusal::Misplaced, Refusal::Ask)
         }
-        "READONLY" => {
-            Refusal::Node(Error::unreachable(format!("{endpoint} has become a replica; is it failing over?")))
-        }
-        "LOADING" | "BUSY" | "CLUSTERDOWN" | "MASTERDOWN" | "NOREPLICAS" | "MISCONF" | "NOAUTH" => {
-            Refusal::Node(Error::unreachable(format!("{endpoint} cannot serve just now: {code} {detail}")))
-        }
-        _ => Refusal::Request(Error::unfit(format!("{endpoint} refused a request: {code} {detail}"))),
+        "READONLY" => Refusal::WrongLink(demoted(endpoint)),
+        // A primary that was demoted gives these while it catches up.
+        "LOADING" | "MASTERDOWN" => Refusal::WrongLink(cannot_serve()),
+        "BUSY" | "CLUSTERDOWN" | "NOREPLICAS" | "MISCONF" | "NOAUTH" => Refusal::Node(cannot_serve()),
+        _ => Refusal::Request(Error::unfit(match unknown_command(detail) {
+            Some(command) => format!("{endpoint} lacks the command {command}, which leasehold needs; {UNRENAME}"),
+            None => format!("{endpoint} refused a request: {code} {detail}"),
+        })),
     }
+}
+
+/// Reads `unknown command 'NAME', with args beginning with: ...`. The arguments may hold a password.
+fn unknown_command(detail: &str) -> Option<&str> {
+    let (words, rest) = detail.split_once(['\'', '`'])?;
+    let is_unknown = ["unknown command ", "unsupported command "].iter().any(|it| words.eq_ignore_ascii_case(it));
+    rest.split(['\'', '`']).next().filter(|_| is_unknown)
+}
+
+pub(super) fn demoted(endpoint: &Endpoint) -> Error {
+    Error::unreachable(format!("{endpoint} has become a replica; is it failing over?"))
 }
 
 /// Inside a script a denial has the code ERR.
@@ -79,20 +95,20 @@ fn denial(endpoint: &Endpoint, detail: &str) -> Error {
     Error::Denied { message: format!("{endpoint} denied a permission ({detail}); {ACL_FIX}") }
 }
 
-pub(super) fn handshake_error(endpoint: &Endpoint, role: Role, tls: bool, error: &RedisError) -> Error {
+pub(super) fn handshake_error(endpoint: &Endpoint, tls: bool, login_fix: &str, error: &RedisError) -> Error {
     let detail = error.detail().unwrap_or_default();
+    let lower = detail.to_ascii_lowercase();
     let selecting = error.to_string().contains("refused to switch database");
     // This reply quotes the arguments of HELLO, the password among them.
-    let unknown = !selecting && detail.to_ascii_lowercase().starts_with("unknown command");
+    let unknown = !selecting && (lower.starts_with("unknown command") || lower.starts_with("unsupported command"));
     if error.kind() == ErrorKind::RESP3NotSupported || error.code() == Some("NOPROTO") || unknown {
-        return too_old(endpoint, "older than 6.0, or a proxy without RESP3");
+        return lacks_resp3(endpoint);
     }
-    if error.kind() == ErrorKind::AuthenticationFailed || matches!(error.code(), Some("WRONGPASS" | "NOAUTH")) {
-        let fix = match role {
-            Role::Data => "give them as redis://user:password@host, with special characters percent-encoded",
-            Role::Sentinel => "a sentinel has its own, which go in the options sentinel_username and sentinel_password",
-        };
-        return Error::Denied { message: format!("{endpoint} refused the credentials, or needs some; {fix}") };
+    // Kvrocks says ERR.
+    let is_about_login = matches!(error.code(), Some("WRONGPASS" | "NOAUTH"))
+        || ["invalid password", "client sent auth"].iter().any(|words| lower.starts_with(words));
+    if error.kind() == ErrorKind::AuthenticationFailed || is_about_login {
+        return Error::Denied { message: format!("{endpoint} refused the credentials, or needs some; {login_fix}") };
     }
     if selecting {
         // The crate has dropped the error's code.
@@ -105,7 +121,7 @@ pub(super) fn handshake_error(endpoint: &Endpoint, role: Role, tls: bool, error:
         ));
     }
     // Too many clients, say, or protected mode.
-    if let Some(code) = error.code().filter(|_| !detail.to_ascii_lowercase().contains("auth")) {
+    if let Some(code) = error.code().filter(|_| !lower.contains("auth")) {
         return Error::unreachable(format!("{endpoint} turned the connection away: {code} {detail}"));
     }
     let (reason, fix) = match (error.is_io_error(), tls) {
@@ -118,23 +134,53 @@ pub(super) fn handshake_error(endpoint: &Endpoint, role: Role, tls: bool, error:
     if error.is_io_error() { failed.caused_by(error.clone()) } else { failed }
 }
 
+pub(super) fn lacks_resp3(endpoint: &Endpoint) -> Error {
+    Error::unfit(format!(
+        "{endpoint} does not speak RESP3, which leasehold needs: it is too old, or a proxy such as twemproxy, or \
+         `rename-command` has taken its HELLO; connect straight to Redis 7.0 or later, or Valkey"
+    ))
+}
+
 pub(super) fn too_old(endpoint: &Endpoint, version: &str) -> Error {
-    Error::unfit(format!("{endpoint} is too old (Redis {version}); leasehold needs Redis 7.0 or later, or Valkey"))
+    Error::unfit(format!(
+        "{endpoint} is too old (Redis {version}) to have script flags; leasehold needs Redis 7.0 or later, or Valkey"
+    ))
 }
 
 pub(super) fn cannot_reach(endpoint: &Endpoint, error: io::Error) -> Error {
-    if let Some(Errno::MFILE | Errno::NFILE) = Errno::from_io_error(&error) {
-        return Error::exhausted(&format!("connect to {endpoint}"), error);
+    system_error(&format!("reach {endpoint}"), error, "check the address, and that the server is running")
+}
+
+pub(super) fn cannot_resolve(host: &str, error: io::Error) -> Error {
+    system_error(&format!("resolve {host}"), error, "check the address, and this machine's DNS")
+}
+
+fn system_error(action: &str, error: io::Error, fix: &str) -> Error {
+    match Errno::from_io_error(&error) {
+        Some(Errno::MFILE | Errno::NFILE) => Error::exhausted(action, error),
+        _ => Error::unreachable(format!("cannot {action}: {error}; {fix}")).caused_by(error),
     }
-    let fix = match error.kind() {
-        io::ErrorKind::InvalidData => "check that it speaks TLS under this name, and give its CA as ca_file",
-        _ => "check the address, and that the server is running",
-    };
-    Error::unreachable(format!("cannot reach {endpoint}: {error}; {fix}")).caused_by(error)
 }
 
 pub(super) fn silent(endpoint: &Endpoint) -> Error {
     Error::unreachable(format!(
         "{endpoint} did not answer in time; check the network, and use rediss only if the port speaks TLS"
     ))
+}
+
+/// What to do when some of `size` witnesses do not answer. A client cannot tell whether they are gone for good or only
+/// cut off from it, so it never stops counting them by itself.
+pub(crate) fn fix_for_silent_witnesses(topology: Topology, size: usize) -> String {
+    let retire = match topology {
+        Topology::Sentinel => {
+            "if they were replaced or retired, run `SENTINEL RESET <service>` on each of the others in turn"
+        }
+        _ => "if they are gone for good, run `CLUSTER FORGET <id>` on each of the others",
+    };
+    let grow = match (size, topology) {
+        (3.., _) => "",
+        (_, Topology::Sentinel) => "; two cannot spare one, so add a third sentinel",
+        _ => "; two cannot spare one, so add a third node, such as a second replica",
+    };
+    format!("bring the rest back, or {retire}{grow}")
 }

@@ -8,18 +8,27 @@ use futures_util::future::{BoxFuture, OptionFuture, join3};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, PushInfo, PushKind, RedisError, Value};
 
-use super::connector::{pumping, within};
-use super::errors::{checked, too_old};
+use super::connector::{Opened, pumping};
+use super::errors::{checked, demoted, too_old};
+use super::heartbeat::LastReply;
 use super::{Connector, Endpoint, Refusal, Role, refusal};
 use crate::Error;
 use crate::settings::Topology;
 use crate::store::{BATCH_SCRIPT, INSPECT_SCRIPT, Push, Store};
+
+/// Servers that speak Redis's protocol but cannot keep locks: the field of `INFO` that shows each, and what it lacks.
+const LOOKALIKES: [(&str, &str); 3] = [
+    ("kvrocks_version", "Kvrocks, which has no master_replid in INFO to show a loss of data"),
+    ("dragonfly_version", "Dragonfly, which has no script flags"),
+    ("garnet_version", "Garnet, which has no script flags"),
+];
 
 /// Moves a connection's bytes.
 pub(crate) type Pump = BoxFuture<'static, ()>;
 
 pub(crate) struct Link {
     connection: MultiplexedConnection,
+    last_reply: LastReply,
     pub endpoint: Arc<Endpoint>,
     /// Tells whether two addresses are one server.
     pub run_id: Arc<str>,
@@ -33,21 +42,29 @@ impl ServerInfo {
         self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))
     }
 
-    fn check_fit(&self, endpoint: &Endpoint, topology: Topology) -> Result<(), Error> {
+    fn check_fit(&self, endpoint: &Endpoint, topology: Topology, was_primary: bool) -> Result<(), Error> {
+        let unfit = |what: &str| Err(Error::unfit(format!("{endpoint} is {what}")));
+        let unsupported = |what: &str| unfit(&format!("{what}; leasehold needs Redis 7.0 or later, or Valkey"));
+        if let Some((_, what)) = LOOKALIKES.iter().find(|(field, _)| self.get(field).is_some()) {
+            return unsupported(what);
+        }
         let version = self.get("redis_version").unwrap_or("of an unknown version");
         if version.split('.').next().and_then(|major| major.parse::<u32>().ok()) < Some(7) {
             return Err(too_old(endpoint, version));
         }
-        let unfit = |what: &str| Err(Error::unfit(format!("{endpoint} is {what}")));
         match (self.get("redis_mode").or(self.get("server_mode")), self.get("role")) {
             (Some("sentinel"), _) => unfit("a sentinel; address it as redis+sentinel://host:port/service"),
             (Some("cluster"), _) if topology != Topology::Cluster => {
                 unfit("a Cluster node; address it as redis+cluster://")
             }
+            (_, role) if role.and(self.get("master_replid")).is_none() => {
+                unsupported("a server whose INFO has no role and master_replid to show a failover")
+            }
             (_, Some("master")) => Ok(()),
             _ if topology.fails_over() => {
                 Err(Error::unreachable(format!("{endpoint} is not a primary yet, or any more")))
             }
+            _ if was_primary => Err(demoted(endpoint)),
             _ => unfit("a replica; give the address of its primary, or of the sentinels with redis+sentinel://"),
         }
     }
@@ -55,9 +72,11 @@ impl ServerInfo {
 
 impl Link {
     /// `on_push` runs on the pump, for each message on the client's channel. Without it, the link takes no locks.
+    /// `last_run_id` is that of the server that this client last found there.
     pub async fn open(
         connector: &Connector,
         endpoint: &Endpoint,
+        last_run_id: Option<&str>,
         store: &Store,
         timeout: Duration,
         on_push: Option<impl Fn(Push) + Send + Sync + 'static>,
@@ -76,13 +95,13 @@ impl Link {
         if takes_locks {
             setup.cmd("SCRIPT").arg("LOAD").arg(BATCH_SCRIPT).add_command(store.encode_permission_check());
         }
-        within(timeout, endpoint, async {
-            let (connection, mut pump) = connector.open(endpoint, Role::Data, config).await?;
+        let setup = &setup;
+        let set_up = |Opened { connection, mut pump, last_reply, at_old_address }| async move {
             let [mut first, mut second, mut third] = [(); 3].map(|()| connection.clone());
             let info = redis::cmd("INFO").arg("server").arg("replication").take();
             let requests = join3(
                 info.query_async(&mut first),
-                second.send_packed_commands(&setup, 0, setup.len()),
+                second.send_packed_commands(setup, 0, setup.len()),
                 OptionFuture::from(takes_locks.then(|| third.subscribe(store.channel()))),
             );
             let (info, set_up, subscribed) = pumping(&mut pump, endpoint, requests).await?;
@@ -94,21 +113,26 @@ impl Link {
                 }
                 info => ServerInfo(info.map_err(refused)?),
             };
-            info.check_fit(endpoint, connector.address.topology)?;
+            info.check_fit(endpoint, connector.address.topology, last_run_id.is_some())?;
+            let run_id: Arc<str> = info.get("run_id").unwrap_or_default().into();
+            // Locks that are taken on somebody else's Redis exclude nobody.
+            if at_old_address && last_run_id != Some(&run_id) {
+                return Err(Error::unreachable(format!("another server is where {endpoint} used to be")));
+            }
             subscribed
                 .transpose()
                 .and(set_up)
                 .and_then(|replies| Value::Array(replies).extract_error())
                 .map_err(refused)?;
-            let run_id = info.get("run_id").unwrap_or_default().into();
-            Ok((Self { connection, endpoint: Arc::new(endpoint.clone()), run_id }, pump))
-        })
-        .await
+            Ok((Self { connection, last_reply, endpoint: Arc::new(endpoint.clone()), run_id }, pump))
+        };
+        connector.open(endpoint, Role::Data, config, timeout, set_up).await
     }
 
     /// `asking` lets the command into a slot that this node is importing.
     pub fn send(&self, command: Cmd, asking: bool) -> impl Future<Output = Result<Value, Refusal>> + use<> {
         let (mut connection, endpoint) = (self.connection.clone(), Arc::clone(&self.endpoint));
+        let last_reply = self.last_reply.clone();
         async move {
             let reply = if asking {
                 let mut both = redis::pipe();
@@ -117,6 +141,7 @@ impl Link {
             } else {
                 connection.send_packed_command(&command).await
             };
+            last_reply.note();
             checked(&endpoint, reply)
         }
     }

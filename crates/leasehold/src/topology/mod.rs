@@ -3,22 +3,31 @@
 mod address;
 mod cluster;
 mod connector;
+mod credentials;
 mod errors;
 pub(crate) mod failover;
+mod files;
+mod foreign;
+mod heartbeat;
 mod link;
+mod names;
 mod round;
 mod sentinel;
 mod tally;
 #[cfg(feature = "tls")]
 mod tls;
+mod transport;
+#[cfg(feature = "tls")]
+mod verifier;
 mod witness_pool;
 
 pub(crate) use address::{Address, Endpoint};
-pub use connector::Credentials;
-pub(crate) use connector::{Connector, CredentialsCallback, Role};
-pub(crate) use errors::{Refusal, is_denial, refusal};
+pub(crate) use connector::{Connector, Role};
+pub use credentials::Credentials;
+pub(crate) use credentials::{CredentialsCallback, PasswordFile};
+pub(crate) use errors::{Refusal, fix_for_silent_witnesses, is_denial, refusal};
 pub(crate) use link::{Link, Pump, ServerInfo};
-pub(crate) use round::{Membership, Round};
+pub(crate) use round::{Answers, Membership, Round};
 #[cfg(test)]
 pub(crate) use tally::Candidate;
 pub(crate) use tally::Report;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::errors::silent;
+use super::errors::{fix_for_silent_witnesses, silent};
 use super::tally::{Candidate, MOST_CLUSTER_WITNESSES, tally};
 use super::{Endpoint, Report};
 use crate::Error;
@@ -175,7 +175,8 @@ impl Round {
         let witnesses = if self.known.topology == Topology::Sentinel { "sentinels" } else { "Cluster nodes" };
         let mut message = format!("{needed} of the {size} {witnesses} must name the same primary, and ");
         message += &match answered < needed {
-            true => format!("{answered} answered"),
+            true if *answered == 0 => "0 answered".to_owned(),
+            true => format!("{answered} answered; {}", fix_for_silent_witnesses(self.known.topology, *size)),
             false => "they do not yet; is a failover in progress, or are no slots assigned?".to_owned(),
         };
         message.extend(failures.iter().map(|error| format!(" [{error}]")));

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{Either, select};
 use redis::AsyncConnectionConfig;
 use redis::aio::MultiplexedConnection;
 use tokio::sync::{mpsc, watch};
 use tokio::task::AbortHandle;
 
-use super::connector::{pumping, within};
+use super::connector::{Opened, pumping, within};
 use super::{Connector, Endpoint, Membership, Pump, Refusal, Report, Role, Round, cluster, refusal, sentinel};
 use crate::Error;
 use crate::engine::SlotRange;
@@ -78,7 +79,7 @@ impl WitnessPool {
             let (connector, endpoint, answers) = (Arc::clone(&self.connector), endpoint.clone(), self.sender.clone());
             let task = tokio::spawn(async move {
                 let mut open = None;
-                while asked.changed().await.is_ok() {
+                while pump_until(&mut open, asked.changed()).await.is_ok() {
                     let (round, timeout) = *asked.borrow_and_update();
                     let reused = open.is_some();
                     let mut answer = ask(&connector, &endpoint, &mut open, timeout).await;
@@ -95,6 +96,18 @@ impl WitnessPool {
     }
 }
 
+/// Keeps an idle connection's heartbeat going, and drops the connection if it breaks.
+async fn pump_until<T>(open: &mut Option<(MultiplexedConnection, Pump)>, event: impl Future<Output = T>) -> T {
+    let mut event = std::pin::pin!(event);
+    if let Some((_, pump)) = open
+        && let Either::Left((happened, _)) = select(event.as_mut(), pump).await
+    {
+        return happened;
+    }
+    *open = None;
+    event.await
+}
+
 /// Leaves the connection in `open` if all went well.
 async fn ask(
     connector: &Connector,
@@ -109,7 +122,10 @@ async fn ask(
     };
     let (mut connection, mut pump) = match open.take() {
         Some(open) => open,
-        None => within(timeout * 2, endpoint, connector.open(endpoint, role, AsyncConnectionConfig::new())).await?,
+        None => {
+            let keep = |opened: Opened| std::future::ready(Ok((opened.connection, opened.pump)));
+            connector.open(endpoint, role, AsyncConnectionConfig::new(), timeout * 2, keep).await?
+        }
     };
     let asking = connection.send_packed_commands(&questions, 0, questions.len());
     let answers = within(timeout, endpoint, pumping(&mut pump, endpoint, asking)).await?;
