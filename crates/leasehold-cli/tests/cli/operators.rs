@@ -136,6 +136,14 @@ fn doctor_reports_an_unreachable_server_as_a_finding() {
 }
 
 #[test]
+fn run_and_doctor_say_what_to_do_about_sentinels_that_are_gone() {
+    let site = Site::on(Topology::Sentinel);
+    site.redis.sentinels()[..2].iter().for_each(|sentinel| sentinel.kill());
+    site.run(&["run", "job", "true"]).exits(69).says("SENTINEL RESET");
+    site.run(&["doctor"]).exits(69).prints("1 of 3 witnesses").prints("SENTINEL RESET").prints("eviction");
+}
+
+#[test]
 fn force_frees_the_name_while_its_holder_is_frozen() {
     let site = Site::new();
     let holder = site.hold(&["--lease", "1h", "job"]);

@@ -1,8 +1,8 @@
 //! Mistakes get a status of their own and a message, and never run the command.
 
-use leasehold_testbed::{Deployment, Topology};
+use leasehold_testbed::{Deployment, Topology, eventually};
 
-use crate::support::Site;
+use crate::support::{PATIENCE, Site};
 
 #[test]
 fn bad_usage_is_64_and_names_the_cause() {
@@ -80,6 +80,7 @@ fn the_password_can_come_from_a_file_and_is_never_shown() {
         site.run(&[&with_password, "list"]).exits(64),
         site.run(&["--url", &with_password[.."redis://".len() + 1], "list", "*", &with_password]).exits(64),
         site.run(&["list", "--password-file", &with_password]).exits(64),
+        site.run(&["list", "*", "localhost:6380,Password=s3cret"]).exits(64),
         site.run(&["run", "job", &with_password]).exits(127),
         site.run(&["list", "--url", &with_password.replace("word", "typo")]).exits(77),
     ];
@@ -99,6 +100,30 @@ fn the_password_can_come_from_a_file_and_is_never_shown() {
     site.run(&["list", "--password-file", "missing"]).exits(64).says("missing");
     site.run(&["list", "--password-file", "/dev/zero"]).exits(64).says("too long");
     assert!(!format!("{outcomes:?}").contains("s3cret"), "{outcomes:?}");
+}
+
+#[test]
+fn a_job_follows_its_password_file_and_is_told_when_that_is_out_of_date() {
+    let redis = Deployment::builder(Topology::Single).user("app", "first", "~* &* +@all").start();
+    let mut site = Site::with(redis, "grace=off&lease=2s");
+    site.url = site.url.replace(":first@", "@");
+    site.write("password", "first\n");
+    site.shell("leasehold run --password-file <(echo first) job true").finish().exits(0);
+    let job = site.hold(&["--password-file", "password", "job"]);
+    let rotate = |password| {
+        site.redis.run("", &["ACL", "SETUSER", "app", "resetpass", password]);
+        site.redis.kill_connections();
+    };
+
+    site.write("password", "second\n");
+    rotate(">second");
+    site.redis.run("", &["DEL", "lock:job"]);
+    eventually(PATIENCE, || site.redis.query("", &["EXISTS", "lock:job"]));
+
+    rotate(">third");
+    let outcome = job.finish().exits(76);
+    let last_line = outcome.stderr.lines().last().unwrap();
+    assert!(last_line.contains("refused the credentials") && last_line.contains("password file"), "{outcome:?}");
 }
 
 #[cfg(feature = "tls")]
