@@ -152,6 +152,11 @@ impl Builder {
         self
     }
 
+    /// Reports bad input as `connect` would, without connecting.
+    pub fn check(&self) -> Result<(), Error> {
+        self.assemble().map(drop)
+    }
+
     /// Connects, as [`Client::connect`] does.
     pub async fn connect(self) -> Result<Client, Error> {
         let client = self.start(Some(current_runtime()?))?;
