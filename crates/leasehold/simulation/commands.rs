@@ -9,7 +9,7 @@ use redis::Value;
 use super::steps::GRACE;
 use super::world::{Setup, ms};
 use crate::Error;
-use crate::engine::{Action, Call, CallId, Engine, Failure, LinkKind, SentCall, SlotRange, WaitMode};
+use crate::engine::{Action, Call, CallId, Engine, Failure, LinkId, LinkKind, SentCall, SlotRange, WaitMode};
 use crate::settings::Topology;
 use crate::store::{Claim, Command};
 use crate::time::Time;
@@ -74,4 +74,28 @@ fn a_call_ends_if_every_round_is_too_slow_to_be_fresh() {
         engine.on_round(Ok(vec![SlotRange { first: 0, last: 0, node: 0, term: 1 }]), now);
     }
     assert!(matches!(engine.call_outcome(id, Waker::noop()), Poll::Ready(Err(Error::Unreachable { .. }))));
+}
+
+#[test]
+fn an_idle_clients_call_outlasts_its_dead_primary_whether_the_round_ends_first_or_not() {
+    let primary = |node| Ok(vec![SlotRange { first: 0, last: 0, node, term: 1 + node as u64 }]);
+    for round_ends_first in [true, false] {
+        let (mut engine, mut now) = (engine(Topology::Sentinel), Time::ZERO + START);
+        engine.call(Call { copy: 0, slot: 0, link: LinkKind::Locks, command: None }, now).unwrap();
+        poll(&mut engine, now);
+        engine.on_round(primary(0), now);
+        poll(&mut engine, now);
+
+        now = now + START;
+        let id = call(&mut engine, LinkKind::Locks, Command::Read(redis::cmd("PING")), now);
+        engine.poll(now, &mut Vec::new());
+        for is_round in [round_ends_first, !round_ends_first] {
+            match is_round {
+                true => engine.on_round(primary(1), now),
+                false => engine.on_link_down(LinkId::locks(0), Some(Error::unreachable("refused")), now),
+            }
+        }
+        let sent = Vec::from_iter(sent_calls(&mut engine, now).iter().map(|sent| (sent.id, sent.link.node)));
+        assert_eq!(sent, [(id, 1)], "round_ends_first: {round_ends_first}");
+    }
 }

@@ -159,6 +159,16 @@ impl Calls {
         pause_ends
     }
 
+    /// Takes the calls out of their queues, so that none fails with a node that is no longer its primary.
+    pub fn on_new_primaries(&mut self, now: Time, effects: &mut Effects) {
+        for id in std::mem::take(&mut self.queues).into_values().flatten() {
+            if let Some(entry @ Entry { state: State::Queued(_), .. }) = self.entries.get_mut(id) {
+                (entry.state, effects.poll) = (State::Unrouted(now), true);
+                self.unrouted.push(id);
+            }
+        }
+    }
+
     /// Whether a call waits for a slot that has no primary.
     pub fn lack_a_primary(&self, witnesses: &Witnesses) -> bool {
         let calls = self.unrouted.iter().filter_map(|&id| self.entries.get(id)).map(|entry| &entry.call);

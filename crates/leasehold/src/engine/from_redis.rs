@@ -139,6 +139,7 @@ impl Engine {
             Finding::Same => {}
             Finding::Changed(old) => {
                 self.effects.log.push(Event::NewPrimaries(self.witnesses.describe()));
+                self.calls.on_new_primaries(now, &mut self.effects);
                 touched.extend(self.tickets.update_all(|ticket| {
                     let moved = old.primary(ticket.claim().slot) != self.witnesses.route(0, ticket.claim().slot);
                     if moved {

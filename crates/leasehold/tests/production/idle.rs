@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use leasehold::Client;
-use leasehold_testbed::{Deployment, Topology};
+use leasehold_testbed::{Deployment, Node, SERVICE, Topology};
 
-use crate::support::{World, run, soon, until};
+use crate::isolation::{Log, alone};
+use crate::support::{World, soon, until};
 
 async fn the_first_call_after_a_crash_and_a_failover_works(world: World) {
     let connect = async |options| soon(Client::connect(world.url_with(options))).await.unwrap();
@@ -14,6 +15,17 @@ async fn the_first_call_after_a_crash_and_a_failover_works(world: World) {
     let old = world.primary("lock:job");
     old.kill();
     until(async || world.primary("lock:job") != old).await;
+    // With `grace=off` any one witness is believed, so all must have heard.
+    let port = world.primary("lock:job").address().port();
+    let has_heard = |node: &Node| match world.topology() {
+        Topology::Cluster => node
+            .query::<String>(&["CLUSTER", "NODES"])
+            .lines()
+            .any(|line| line.contains(&format!(":{port}@")) && line.contains("master")),
+        _ => node.query::<(String, u16)>(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE]).1 == port,
+    };
+    let witnesses = if world.topology() == Topology::Cluster { world.nodes() } else { world.sentinels() };
+    until(async || witnesses.iter().filter(|node| node.is_up()).all(has_heard)).await;
     // This client sits out the grace period for the others.
     soon(connect("grace=1s").await.mutex("job").lock()).await.unwrap().unlock().await.unwrap();
 
@@ -45,19 +57,21 @@ on_topologies!([single, sentinel], World::proxied: calls_get_past_connections_th
 
 #[test]
 fn quiet_connections_are_kept_alive_and_dropped_once_they_are_dead() {
-    run(async {
+    alone(async {
         let world = World::proxied(Topology::Sentinel);
-        let client = world.client_on("idle").await;
-        client.list("*").await.unwrap();
-        let link = world.host("idle");
-        link.strand();
-        let sockets = || world.nodes().iter().chain(world.sentinels()).map(|node| link.link_to(node));
-        let open: Vec<_> = sockets().filter(|link| link.connections() > 0).collect();
-        assert!(open.len() >= 3, "the primary and a majority of the sentinels");
-        until(async || open.iter().all(|link| link.held_requests() > 0)).await;
-        // With no call to prompt it, the client asks the sentinels on new connections.
-        let stranded = link.connections();
-        until(async || link.connections() > stranded).await;
+        let (client, log) = (world.client_on("idle").await, Log::capture());
+        let before = world.subscribers();
+        let had_heartbeat = |node: &Node, kind| {
+            let clients: String = node.query(&["CLIENT", "LIST", "TYPE", kind]);
+            clients.lines().any(|line| line.contains("cmd=hello"))
+        };
+        until(async || had_heartbeat(world.node(0), "pubsub")).await;
+        until(async || world.sentinels().iter().all(|sentinel| had_heartbeat(sentinel, "normal"))).await;
+        client.status("job").await.unwrap();
+        assert_eq!(world.subscribers(), before, "a heartbeat leaves a live connection as it was");
+
+        world.host("idle").strand();
+        log.until_line(&["disconnected"]).await;
         assert!(client.mutex("job").try_lock().await.unwrap().is_some());
     });
 }
