@@ -62,6 +62,7 @@ impl Engine {
                 ticket.fail(copy, error)
             }
             (Setback::Refused { alone: true }, Some(Failure::Refused(error))) => {
+                ticket.on_refusal(error);
                 self.effects.log.push(Event::Refused(Arc::clone(&op.claim), error.clone()));
             }
             _ if setback.needs_round() => self.want_round(),

@@ -48,8 +48,14 @@ fn sentinels_have_credentials_of_their_own() {
 fn a_loss_names_its_cause() {
     alone(async {
         let (log, world) = (Log::capture(), with_users(Topology::Single));
-        let guard = world.client().await.mutex("job").lock().await.unwrap();
+        let client = world.client().await;
+        let (forbidden, guard) =
+            (client.mutex("other").lock().await.unwrap(), client.mutex("job").lock().await.unwrap());
+        world.run("", &["ACL", "SETUSER", "app", "resetkeys", "~leasehold:*", "~lock:job"]);
+        assert_eq!(soon(forbidden.lost()).await, Loss::Expired);
+        assert_error!(forbidden.renewal_error().unwrap(), Denied, "denied a permission");
         assert_eq!(guard.renewal_error(), None);
+
         world.run("", &["ACL", "SETUSER", "app", "resetpass", ">rotated"]);
         world.kill_connections();
         assert_eq!(soon(guard.lost()).await, Loss::Expired);

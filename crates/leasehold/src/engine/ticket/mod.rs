@@ -79,12 +79,21 @@ pub(super) struct Ticket {
     caller: Option<CallerId>,
     stage: Stage,
     legs: PerCopy<Leg>,
+    /// Why Redis refused its last renewal or release, if it did.
+    refusal: Option<Box<Error>>,
 }
 
 impl Ticket {
     pub fn new(claim: Arc<Claim>, serial: u64, caller: CallerId, copies: usize, waits: bool, start: Start) -> Self {
         let stage = Stage::Seeking(Seeking::new(copies, waits, start));
-        Self { claim, serial, caller: Some(caller), stage, legs: SmallVec::from_elem(Leg::default(), copies) }
+        Self {
+            claim,
+            serial,
+            caller: Some(caller),
+            stage,
+            legs: SmallVec::from_elem(Leg::default(), copies),
+            refusal: None,
+        }
     }
 
     pub fn claim(&self) -> &Arc<Claim> {
@@ -145,7 +154,7 @@ impl Ticket {
     /// What last went wrong on the way to its copies, unless they have worked since.
     pub fn trouble(&self, view: &View<'_>) -> Option<Error> {
         let troubles = Vec::from_iter((0..self.legs.len()).filter_map(|copy| view.trouble(copy, self.claim.slot)));
-        (!troubles.is_empty()).then(|| Error::of_nodes(&troubles))
+        (!troubles.is_empty()).then(|| Error::of_nodes(&troubles)).or_else(|| self.refusal.as_deref().cloned())
     }
 
     pub fn review(&mut self, view: &View<'_>) -> Review {
@@ -211,6 +220,7 @@ impl Ticket {
     }
 
     pub fn on_answer(&mut self, answered: &Answered<'_>, view: &View<'_>) -> Option<Event> {
+        self.refusal = None;
         let leg = &mut self.legs[answered.copy];
         match &mut self.stage {
             Stage::Seeking(seeking) => seeking.on_answer(leg, answered, view),
@@ -220,6 +230,10 @@ impl Ticket {
                 None
             }
         }
+    }
+
+    pub fn on_refusal(&mut self, error: &Error) {
+        self.refusal = Some(error.clone().into());
     }
 
     pub fn on_setback(&mut self, copy: usize, setback: Setback, verb: Verb, now: Time) {
