@@ -74,11 +74,13 @@ fn a_renamed_command_is_named_unless_locks_can_do_without_it() {
             let server = without(command);
             assert_error!(refusal(format!("redis://{}", server.address())).await, Unfit, command, "rename-command");
         }
-        for command in ["HINCRBYFLOAT", "HSCAN", "CONFIG", "PING"] {
+        for command in ["HINCRBYFLOAT", "HSCAN", "COMMAND", "CONFIG", "PING"] {
             let server = without(command);
             let client = Client::connect(format!("redis://{}?grace=1s", server.address())).await.expect(command);
-            let _guard = client.mutex("job").lock().await.expect(command);
+            let guard = client.mutex("job").lock().await.expect(command);
             assert_eq!(client.list("*").await.expect(command).len(), 1);
+            let mut writes = leasehold::redis::pipe();
+            client.fenced::<(u32,)>("count", guard.token(), writes.atomic().incr("count", 1)).await.expect(command);
         }
     });
 }

@@ -80,7 +80,7 @@ if #seen > #token or (#seen == #token and seen > token) then
   return { 'stale', seen }
 end
 
-if atomic and redis.acl_check_cmd('COMMAND', 'INFO') then
+if atomic and select(2, pcall(redis.acl_check_cmd, 'COMMAND', 'INFO')) == true then -- it may be renamed
   for index, command in ipairs(commands) do
     local problem = refusal(command)
     if problem then
