@@ -38,6 +38,8 @@ const ADDRESSES: &[&str] = &[
     "redis+sentinel://a:1,b/service/3?sentinel_username=u&sentinel_password=p&grace=off",
     "redis+cluster://a:1,b:2",
     "redis+quorum://a,b,c",
+    "unix:/run/redis.sock?user=app&pass=p+%40&protocol=3",
+    "valkey://:1,ssl=true@a",
 ];
 #[rustfmt::skip]
 const SCRAPS: &[&str] = &[

@@ -97,6 +97,8 @@ fn the_password_can_come_from_a_file_and_is_never_shown() {
         site.write("password", text);
         outcomes.push(site.run(&["run", "--password-file", "password", "job", "true"]).exits(code));
     }
+    site.write("password", "s3cret word \n");
+    outcomes.push(site.run(&["list", "--password-file", "password"]).exits(77).says("spaces around"));
     site.run(&["list", "--password-file", "missing"]).exits(64).says("missing");
     site.run(&["list", "--password-file", "/dev/zero"]).exits(64).says("too long");
     assert!(!format!("{outcomes:?}").contains("s3cret"), "{outcomes:?}");

@@ -57,6 +57,9 @@ impl PasswordFile {
 
     /// What to do when Redis refuses the password.
     pub(super) fn fix(&self) -> String {
-        format!("check that {:?} has the current password and can be read, and the user in the address", self.0)
+        if self.password().is_ok_and(|password| password.trim() != password) {
+            return format!("{:?} has spaces around the password, which count as part of it; remove them", self.0);
+        }
+        format!("check the user in the address, and that {:?} has the current password and can be read", self.0)
     }
 }

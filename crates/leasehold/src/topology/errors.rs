@@ -175,7 +175,9 @@ pub(crate) fn fix_for_silent_witnesses(topology: Topology, size: usize) -> Strin
         Topology::Sentinel => {
             "if they were replaced or retired, run `SENTINEL RESET <service>` on each of the others in turn"
         }
-        _ => "if they are gone for good, run `CLUSTER FORGET <id>` on each of the others",
+        _ => {
+            "if they are gone for good, run `CLUSTER FORGET <id>` on each of the others, and take them out of the address"
+        }
     };
     let grow = match (size, topology) {
         (3.., _) => "",

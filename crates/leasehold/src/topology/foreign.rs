@@ -18,10 +18,12 @@ pub(super) fn check_form(text: &str) -> Result<(), Error> {
     let list = scheme.map_or(text, |(_, rest)| rest.split(['/', '?']).next().unwrap_or(rest));
     let parts: Vec<String> = list.split(',').map(|part| part.replace(' ', "").to_ascii_lowercase()).collect();
     let setting = |name: &str| parts.iter().find_map(|part| part.strip_prefix(name)?.strip_prefix('='));
-    if parts.len() == 1 || ["password", "ssl", "abortconnect", "servicename"].map(setting) == [None; 4] {
+    let hosts: Vec<&str> = parts.iter().map(String::as_str).take_while(|part| is_host(part)).collect();
+    // In our own form, what comes first and is not a host is a login, whose password may hold anything.
+    let has_login = scheme.is_some() && hosts.is_empty();
+    if has_login || parts.len() == 1 || ["password", "ssl", "abortconnect", "servicename"].map(setting) == [None; 4] {
         return Ok(());
     }
-    let hosts: Vec<&str> = parts.iter().map(String::as_str).take_while(|part| is_host(part)).collect();
     let tls = if setting("ssl") == Some("true") { "s" } else { "" };
     let (topology, path) = match (setting("servicename"), hosts.len()) {
         (Some(_), _) => ("+sentinel", "/SERVICE"),
@@ -42,7 +44,9 @@ pub(super) fn check_form(text: &str) -> Result<(), Error> {
 
 fn is_host(text: &str) -> bool {
     let (host, port) = text.split_once(':').unwrap_or((text, "0"));
-    port.parse::<u16>().is_ok() && host.chars().all(|it| it.is_ascii_alphanumeric() || "-._".contains(it))
+    !host.is_empty()
+        && port.parse::<u16>().is_ok()
+        && host.chars().all(|it| it.is_ascii_alphanumeric() || "-._".contains(it))
 }
 
 pub(super) fn unknown_scheme(scheme: &str) -> Error {

@@ -28,6 +28,14 @@ fn what_the_redis_crate_reads_works() {
     });
 }
 
+#[test]
+fn a_password_may_look_like_a_connection_string() {
+    run(async {
+        let server = Deployment::builder(Topology::Single).password("1,ssl=true").start();
+        Client::connect(format!("redis://:1,ssl=true@{}?grace=off", server.node(0).address())).await.unwrap();
+    });
+}
+
 #[cfg(feature = "tls")]
 #[test]
 fn valkeys_turns_on_tls_on_any_topology() {
