@@ -1,26 +1,19 @@
-//! Opens authenticated RESP3 connections. Each resolves its host's name, and gets its credentials and certificates, anew.
+//! Opens authenticated RESP3 connections. Each gets its host's addresses, its credentials and its certificates anew.
 
 use std::io;
-use std::net::SocketAddr;
-use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
-use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, ProtocolVersion, RedisConnectionInfo, Value};
-use tokio::net::UnixStream;
-use tokio::sync::Mutex;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
-use super::errors::{cannot_reach, cannot_resolve, handshake_error, lacks_resp3, silent};
-use super::heartbeat::{self, LastReply};
-use super::names::{Found, Names};
-use super::transport::{Stream, connect_tcp, first_to_answer, hangs_up_on_hello};
+use super::errors::{cannot_reach, silent};
+use super::files::may_be_half_written;
+use super::names::Names;
+use super::opening::{Opened, Opening};
 use super::{Address, Credentials, CredentialsCallback, Endpoint, Pump, refusal};
 use crate::Error;
-use crate::engine::SHORTEST_TIMEOUT;
 use crate::settings::Topology;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,29 +26,10 @@ pub(crate) enum Role {
 pub(crate) struct Connector {
     pub address: Address,
     pub names: Names,
+    pub(super) has_connected: AtomicBool,
     callback: Option<CredentialsCallback>,
     #[cfg(feature = "tls")]
-    tls: Option<super::tls::Tls>,
-}
-
-/// The connection does nothing unless its pump is polled, and the pump ends when the connection breaks.
-pub(super) struct Opened {
-    pub connection: MultiplexedConnection,
-    pub pump: Pump,
-    pub last_reply: LastReply,
-    /// The resolver has not lately confirmed that the name leads here.
-    pub at_old_address: bool,
-}
-
-/// What the attempts to open one connection share.
-struct Opening<'a> {
-    connector: &'a Connector,
-    endpoint: &'a Endpoint,
-    role: Role,
-    login: RedisConnectionInfo,
-    config: AsyncConnectionConfig,
-    /// How a server that was reached failed the handshake. That says more than the silence of its name's other addresses.
-    failed_handshake: OnceLock<Error>,
+    pub(super) tls: Option<super::tls::Tls>,
 }
 
 impl Connector {
@@ -78,6 +52,7 @@ impl Connector {
             #[cfg(feature = "tls")]
             tls: address.tls.then(|| super::tls::Tls::new(&address.options.certificates)).transpose()?,
             names: Names::default(),
+            has_connected: AtomicBool::default(),
             address,
             callback,
         })
@@ -89,6 +64,7 @@ impl Connector {
             #[cfg(feature = "tls")]
             tls: self.tls.clone(),
             names: Names::default(),
+            has_connected: AtomicBool::default(),
             address: self.address.clone(),
             callback: self.callback.clone(),
         }
@@ -104,15 +80,11 @@ impl Connector {
         limit: Duration,
         set_up: impl Fn(Opened) -> F,
     ) -> Result<T, Error> {
-        let deadline = tokio::time::Instant::now() + limit;
+        let deadline = Instant::now() + limit;
         let login = within(limit, endpoint, self.login(role)).await?;
         // The engine has its own timeouts, and bounds what is in flight.
         let config = config.set_response_timeout(None).set_pipeline_buffer_size(1 << 16);
-        let opening = Opening { connector: self, endpoint, role, login, config, failed_handshake: OnceLock::new() };
-        match tokio::time::timeout_at(deadline, opening.keep_trying(set_up)).await {
-            Ok(result) => result,
-            Err(_) => Err(opening.why_not_in_time()),
-        }
+        Opening::new(self, endpoint, role, login, config).run(deadline, set_up).await
     }
 
     /// Runs one command on a connection of its own, and also returns the round trip.
@@ -123,7 +95,7 @@ impl Connector {
         limit: Duration,
     ) -> Result<(Value, Duration), Error> {
         let query = |Opened { mut connection, mut pump, .. }| async move {
-            let sent = std::time::Instant::now();
+            let sent = Instant::now();
             let reply = pumping(&mut pump, endpoint, command.query_async(&mut connection)).await?;
             Ok((reply.map_err(|error| refusal(endpoint, &error).into_error())?, sent.elapsed()))
         };
@@ -155,7 +127,7 @@ impl Connector {
     }
 
     /// What to do about credentials that were refused.
-    fn login_fix(&self, role: Role) -> String {
+    pub(super) fn login_fix(&self, role: Role) -> String {
         match (role, &self.address.options.password_file) {
             (Role::Sentinel, _) => {
                 "a sentinel has its own, which go in the options sentinel_username and sentinel_password".into()
@@ -166,107 +138,6 @@ impl Connector {
             }
         }
     }
-}
-
-impl Opening<'_> {
-    /// An attempt that began in an outage may stay silent after it, and a slow one may yet succeed. So each goes on
-    /// while the next begins, until one is being set up.
-    async fn keep_trying<T, F>(&self, set_up: impl Fn(Opened) -> F) -> Result<T, Error>
-    where
-        F: Future<Output = Result<T, Error>>,
-    {
-        let setting_up = Mutex::new(());
-        let attempt_at = |found| async {
-            let opened = self.greet_any(found).await?;
-            let _turn = setting_up.lock().await;
-            set_up(opened).await
-        };
-        let attempt = || async {
-            match self.endpoint {
-                Endpoint::Tcp { host, .. } => self.connector.names.reach(host, |found| attempt_at(Some(found))).await,
-                Endpoint::Unix(_) => attempt_at(None).await,
-            }
-        };
-        let mut attempts = FuturesUnordered::new();
-        loop {
-            if setting_up.try_lock().is_ok() {
-                attempts.push(attempt());
-            }
-            if let Ok(Some(result)) = timeout(SHORTEST_TIMEOUT, attempts.next()).await {
-                return result;
-            }
-        }
-    }
-
-    /// A Unix socket has no addresses.
-    async fn greet_any(&self, found: Option<Found>) -> Result<Opened, Error> {
-        let Some(Found { addresses, is_old }) = found else { return self.greet(None).await };
-        match first_to_answer(addresses.into_iter().map(Some).map(|address| self.greet(address))).await {
-            Ok(opened) => Ok(Opened { at_old_address: is_old, ..opened }),
-            Err(error @ Error::Unreachable { .. }) => Err(self.failed_handshake.get().cloned().unwrap_or(error)),
-            Err(error) => Err(error),
-        }
-    }
-
-    async fn greet(&self, address: Option<SocketAddr>) -> Result<Opened, Error> {
-        let Self { connector, endpoint, .. } = self;
-        let stream = self.stream(address).await?;
-        match MultiplexedConnection::new_with_config(&self.login, stream, self.config.clone()).await {
-            Ok((connection, pump)) => {
-                let (pump, last_reply) = heartbeat::add_to(pump.boxed(), connection.clone());
-                Ok(Opened { connection, pump, last_reply, at_old_address: false })
-            }
-            Err(error) if error.is_io_error() && self.is_a_proxy_without_resp3(address).await => {
-                Err(lacks_resp3(endpoint))
-            }
-            Err(error) => {
-                let fix = connector.login_fix(self.role);
-                Err(self.note(handshake_error(endpoint, connector.address.tls, &fix, &error)))
-            }
-        }
-    }
-
-    async fn is_a_proxy_without_resp3(&self, address: Option<SocketAddr>) -> bool {
-        let test = async { Some(hangs_up_on_hello(self.stream(address).await.ok()?).await) };
-        timeout(SHORTEST_TIMEOUT, test).await == Ok(Some(true))
-    }
-
-    async fn stream(&self, address: Option<SocketAddr>) -> Result<Box<dyn Stream>, Error> {
-        let unreached = |error| cannot_reach(self.endpoint, error);
-        let (host, port) = match self.endpoint {
-            Endpoint::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await.map_err(unreached)?)),
-            Endpoint::Tcp { host, port } => (host, *port),
-        };
-        let mut address = address.ok_or_else(|| cannot_resolve(host, io::ErrorKind::NotFound.into()))?;
-        address.set_port(port);
-        let stream = connect_tcp(address).await.map_err(unreached)?;
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &self.connector.tls {
-            let handshake = tls.secure(host, stream).map_err(may_be_half_written)?;
-            let secured = handshake.await.map_err(|error| self.note(super::tls::failure(self.endpoint, error)))?;
-            return Ok(Box::new(secured));
-        }
-        Ok(Box::new(stream))
-    }
-
-    fn note(&self, failed_handshake: Error) -> Error {
-        let _ = self.failed_handshake.set(failed_handshake.clone());
-        failed_handshake
-    }
-
-    fn why_not_in_time(&self) -> Error {
-        self.failed_handshake.get().cloned().unwrap_or_else(|| match self.endpoint {
-            Endpoint::Tcp { host, .. } if self.connector.names.is_unknown(host) => {
-                cannot_resolve(host, io::Error::new(io::ErrorKind::TimedOut, "the resolver did not answer in time"))
-            }
-            _ => silent(self.endpoint),
-        })
-    }
-}
-
-/// A file that was usable at first is probably being replaced, so this counts as an outage and ends no wait.
-fn may_be_half_written(error: Error) -> Error {
-    Error::unreachable(error.to_string()).caused_by(error)
 }
 
 /// Awaits requests on a connection that nothing else pumps.

@@ -62,3 +62,8 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
         contents => Ok(contents.to_vec()),
     }
 }
+
+/// For the error of a file that was usable at first. It is probably being replaced, so that is an outage, and ends no wait.
+pub(super) fn may_be_half_written(error: Error) -> Error {
+    Error::unreachable(error.to_string()).caused_by(error)
+}

@@ -54,7 +54,7 @@ pub(super) fn add_to(pump: Pump, mut connection: MultiplexedConnection) -> (Pump
     let fork = forkguard::new();
     let pump = async move {
         let heartbeat = pin!(heartbeat);
-        let mut both = select(heartbeat, pump).map(drop);
+        let mut both = select(pump, heartbeat).map(drop);
         // A forked child may run the runtime that it inherited, but must leave the parent's sockets alone.
         poll_fn(|context| if fork.clone().detected_fork() { Poll::Pending } else { both.poll_unpin(context) }).await;
     };

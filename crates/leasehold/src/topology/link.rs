@@ -8,9 +8,10 @@ use futures_util::future::{BoxFuture, OptionFuture, join3};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, PushInfo, PushKind, RedisError, Value};
 
-use super::connector::{Opened, pumping};
+use super::connector::pumping;
 use super::errors::{checked, demoted, too_old};
 use super::heartbeat::LastReply;
+use super::opening::Opened;
 use super::{Connector, Endpoint, Refusal, Role, refusal};
 use crate::Error;
 use crate::settings::Topology;

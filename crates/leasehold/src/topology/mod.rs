@@ -11,6 +11,7 @@ mod foreign;
 mod heartbeat;
 mod link;
 mod names;
+mod opening;
 mod round;
 mod sentinel;
 mod tally;

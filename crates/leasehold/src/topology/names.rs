@@ -20,7 +20,7 @@ const SHELF_LIFE: Duration = Duration::from_secs(10);
 /// A resolver usually gives each of its servers 5 s, twice.
 const LONGEST_FIRST_LOOKUP: Duration = Duration::from_secs(20);
 
-/// Where a name leads. The ports are not set.
+/// Where a name leads.
 pub(super) struct Found {
     pub addresses: Vec<SocketAddr>,
     /// The resolver has not confirmed them lately, so they may have been given to another server.
@@ -44,12 +44,12 @@ pub(crate) struct Names(Mutex<BTreeMap<String, watch::Sender<Name>>>);
 
 impl Names {
     /// Runs `attempt` on the addresses of `host`. If it fails on an earlier answer, it gets the new one too.
-    pub(super) async fn reach<T, F>(&self, host: &str, attempt: impl Fn(Found) -> F) -> Result<T, Error>
+    pub(super) async fn reach<T, F>(&self, host: &str, port: u16, attempt: impl Fn(Found) -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>>,
     {
         if let Ok(ip) = host.parse::<IpAddr>() {
-            return attempt(Found { addresses: vec![(ip, 0).into()], is_old: false }).await;
+            return attempt(Found { addresses: vec![(ip, port).into()], is_old: false }).await;
         }
         let name = self.all().entry(host.to_owned()).or_default().clone();
         let mut lookup = name.subscribe();
@@ -57,7 +57,7 @@ impl Names {
         let is_late = timeout(HEAD_START, lookup.changed()).await.is_err();
         if is_late || name.borrow().failure.is_some() {
             change_quietly(&name, |name| name.was_missed |= is_late && name.answer.is_none());
-            let earlier = name.borrow().found();
+            let earlier = name.borrow().found(port);
             if let Some(earlier) = earlier
                 && let Ok(reached) = attempt(earlier).await
             {
@@ -67,7 +67,7 @@ impl Names {
         if is_late {
             let _ = lookup.changed().await;
         }
-        let found = name.borrow().outcome();
+        let found = name.borrow().outcome(port);
         attempt(found?).await
     }
 
@@ -93,14 +93,15 @@ impl Names {
 }
 
 impl Name {
-    fn found(&self) -> Option<Found> {
-        let (addresses, came) = self.answer.clone()?;
+    fn found(&self, port: u16) -> Option<Found> {
+        let (mut addresses, came) = self.answer.clone()?;
+        addresses.iter_mut().for_each(|address| address.set_port(port));
         Some(Found { addresses, is_old: Time::now().since(came) > SHELF_LIFE })
     }
 
     /// What the last lookup gave.
-    fn outcome(&self) -> Result<Found, Error> {
-        self.failure.clone().map_or_else(|| self.found().ok_or_else(Error::silence), Err)
+    fn outcome(&self, port: u16) -> Result<Found, Error> {
+        self.failure.clone().map_or_else(|| self.found(port).ok_or_else(Error::silence), Err)
     }
 }
 

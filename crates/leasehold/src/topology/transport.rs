@@ -30,9 +30,8 @@ pub(super) async fn connect_tcp(address: SocketAddr) -> io::Result<TcpStream> {
 
 /// Begins each attempt when the one before has failed or had its head start, and keeps them all going. The first
 /// server that answers decides, even by a refusal.
-pub(super) async fn first_to_answer<T>(
-    mut attempts: impl ExactSizeIterator<Item = impl Future<Output = Result<T, Error>>>,
-) -> Result<T, Error> {
+pub(super) async fn first_to_answer<T>(attempts: Vec<impl Future<Output = Result<T, Error>>>) -> Result<T, Error> {
+    let mut attempts = attempts.into_iter();
     let head_start = STAGGER.div_f64(attempts.len().max(1) as f64);
     let (mut running, mut failure) = (FuturesUnordered::new(), Error::silence());
     loop {

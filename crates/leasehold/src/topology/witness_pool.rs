@@ -10,7 +10,8 @@ use redis::aio::MultiplexedConnection;
 use tokio::sync::{mpsc, watch};
 use tokio::task::AbortHandle;
 
-use super::connector::{Opened, pumping, within};
+use super::connector::{pumping, within};
+use super::opening::Opened;
 use super::{Connector, Endpoint, Membership, Pump, Refusal, Report, Role, Round, cluster, refusal, sentinel};
 use crate::Error;
 use crate::engine::SlotRange;

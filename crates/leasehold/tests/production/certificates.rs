@@ -136,7 +136,7 @@ fn cluster_nodes_that_announce_addresses_are_verified_under_the_given_name() {
 fn a_holder_reconnects_with_certificates_that_were_replaced_or_removed() {
     run(async {
         let world = World::new(Deployment::builder(Topology::Single).mutual_tls().start());
-        let client = world.client().await;
+        let client = Client::connect(world.url_with("grace=off")).await.unwrap();
         let guard = client.mutex("job").lock().await.unwrap();
         let reconnect = async || {
             world.kill_connections();
