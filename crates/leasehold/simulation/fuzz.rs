@@ -146,7 +146,7 @@ fn inspection() -> Value {
     let entries = || Array(vec![bulk(RECORD); 2]);
     let snapshot = |extra: [Value; 3]| {
         let table = Array(vec![Int(100), Int(15_000), Int(15_000), bulk("fine")]);
-        Array(vec![table, Int(1), Int(-1), entries(), entries(), Int(1), Array(extra.into())])
+        Array(vec![table, Int(1), Int(-1), entries(), entries(), Int(1), Array(extra.into()), bulk("7 7 5 0 9 web-1")])
     };
     let (counted, page) = (snapshot([Int(9), Int(9), Int(1)]), snapshot([bulk(&RECORD[..36]), bulk("1 0"), Int(0)]));
     Array(vec![Int(1_767_225_600_000), counted.clone(), bulk("moved"), page, counted])
@@ -284,7 +284,8 @@ proptest! {
     fn inspection_replies(edits in edits(), topology in select(TOPOLOGIES)) {
         let snapshots = Inspection::decode(&edited(inspection(), &edits)).into_iter().flat_map(|Inspection(snapshots)| snapshots);
         let snapshots: Vec<_> = snapshots.flatten().take(topology.copies()).collect();
-        prop_assert_eq!(Status::merge(topology, "name", &snapshots).0.name, "name");
+        let claim = Claim::new(&settings(topology), "name", Mode::Exclusive).unwrap();
+        prop_assert_eq!(Status::merge(topology, &claim, &snapshots).0.name, "name");
     }
 
     #[test]

@@ -11,7 +11,7 @@ use crate::operator::{Tables, grace_left};
 use crate::store::{Claim, Condition, Query, Snapshot};
 use crate::telemetry::Event;
 use crate::topology::failover;
-use crate::{Builder, Election, Error, Mode, MultiLock, Mutex, RwLock, Semaphore};
+use crate::{Builder, Election, Error, Mode, MultiLock, Mutex, Once, RwLock, Semaphore};
 
 /// A connection to Redis that takes locks and keeps them renewed. Clones share it.
 ///
@@ -80,6 +80,11 @@ impl Client {
     /// The election of one leader.
     pub fn election(&self, name: impl AsRef<str>) -> Election {
         Election::new(self, name.as_ref())
+    }
+
+    /// The job that is run unless a run that succeeded began less than `period` ago, which is up to 100 years.
+    pub fn once(&self, name: impl AsRef<str>, period: Duration) -> Once {
+        Once::new(self, name.as_ref(), period)
     }
 
     /// How long this client's locks outlive their last renewal.

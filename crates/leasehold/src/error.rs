@@ -32,7 +32,8 @@ pub enum Error {
     /// A semaphore was opened with another number of permits than its holders use.
     #[error(
         "semaphore {name:?} is in use with {in_use} permits, not {asked}; \
-         give it the same count everywhere, or change the count while nobody holds it"
+         give it the same count everywhere, or to change it, name the former count with `changing_from` or \
+         --permits-were"
     )]
     PermitMismatch {
         /// The semaphore's name.
@@ -100,6 +101,18 @@ pub enum Error {
         name: String,
         /// How it was lost.
         reason: Loss,
+    },
+
+    /// No reservation of this name has the token. Nothing was changed.
+    #[error(
+        "{name:?} is not reserved under token {token}; that reservation has run out or was released, resumed or broken, \
+         Redis has lost it, or the token is not one of this name. Stop its work, and acquire the name again"
+    )]
+    NotReserved {
+        /// The lock's name.
+        name: String,
+        /// The token that was given.
+        token: Token,
     },
 
     /// The name is held by a key that leasehold did not write, and never deletes.
@@ -186,6 +199,7 @@ impl Error {
             Self::Denied { .. } => "denied",
             Self::Recovering { .. } => "recovering",
             Self::Lost { .. } => "lost",
+            Self::NotReserved { .. } => "not_reserved",
             Self::Foreign { .. } => "foreign",
             Self::Fenced { .. } => "fenced",
             Self::WriteFailed { .. } => "write_failed",
@@ -317,6 +331,9 @@ pub enum Loss {
     /// An operator revoked it. The name stays blocked until the guard is released or dropped, or its lease runs out.
     #[error("an operator revoked it")]
     Revoked,
+    /// Its longest hold ended. It is no longer renewed, and the name stays blocked as after [`Revoked`](Self::Revoked).
+    #[error("it was held for as long as its longest hold allows")]
+    Overtime,
     /// The client was closed, or its runtime ended.
     #[error("its client was closed, or its runtime ended")]
     Closed,
@@ -337,6 +354,7 @@ impl Loss {
             Self::Expired => "expired",
             Self::Taken => "taken",
             Self::Revoked => "revoked",
+            Self::Overtime => "overtime",
             Self::Closed => "closed",
             Self::Forked => "forked",
             Self::Released => "released",

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use crate::driver::Session;
 use crate::engine::{CallerId, Engine};
+use crate::lasting::Parting;
 use crate::loss::Signal;
-use crate::store::Claim;
-use crate::telemetry::Timing;
+use crate::store::{Claim, Hold};
+use crate::telemetry::{Event, Timing};
 use crate::time::Time;
-use crate::{Error, Loss, LossHandle, Token};
+use crate::{Error, Loss, LossHandle, Mode, Token};
 
 /// A held lock. Its lease is renewed until it is dropped, which releases it without waiting for Redis.
 ///
@@ -82,8 +83,8 @@ impl Guard {
 
     /// How long nobody else can be granted, even if Redis is never heard from again.
     ///
-    /// Each renewal raises it. After [`Loss::Revoked`] it runs down, which is the time left to stop cleanly. After
-    /// any other loss, and after a release, it is zero.
+    /// Each renewal raises it. After [`Loss::Revoked`] or [`Loss::Overtime`] it runs down, which is the time left to
+    /// stop cleanly. After any other loss, and after a release, it is zero.
     #[must_use]
     pub fn trust_left(&self) -> Duration {
         self.unless_ended(|engine, now| engine.trust_left(self.id, now)).unwrap_or_default()
@@ -147,7 +148,7 @@ impl Guard {
 
     /// Waits for Redis until `deadline` at the latest.
     pub(crate) async fn unlock_by(self, linger: Duration, deadline: Time) -> Result<(), Error> {
-        self.let_go(linger, deadline)?;
+        self.let_go(|engine, now| engine.unlock(self.id, linger, deadline, now))?;
         poll_fn(|context| self.poll_confirmation(context.waker())).await
     }
 
@@ -168,7 +169,42 @@ impl Guard {
     pub(crate) fn begin_release(&self) -> Result<(), Error> {
         // The guard lives on, and a signal that was made later would have missed the end.
         drop(self.signal());
-        self.let_go(Duration::ZERO, Time::NEVER)
+        self.let_go(|engine, now| engine.unlock(self.id, Duration::ZERO, Time::NEVER, now))
+    }
+
+    /// Ends the guard, and leaves its hold to a change that will take its place.
+    pub(crate) fn part(&self) -> Result<Parting, Error> {
+        drop(self.signal());
+        let mut serial = None;
+        self.let_go(|engine, now| engine.begin_parting(self.id, now).map(|own| serial = Some(own)))?;
+        let serial = serial.ok_or_else(|| Error::lost(self.claim.name(), Loss::Released))?;
+        let (session, claim) = (Arc::clone(&self.session), Arc::clone(&self.claim));
+        Ok(Parting { session, caller: self.id, claim, hold: Hold { serial, token: self.token.get() } })
+    }
+
+    /// How it holds now, which a downgrade changes. A guard that has ended shows how it was granted.
+    pub(crate) fn mode(&self) -> Mode {
+        self.hold().map_or(self.claim.mode, |(_, mode)| mode)
+    }
+
+    pub(crate) fn id_in_redis(&self) -> Result<String, Error> {
+        Ok(self.session.shared.store.id_text(self.hold()?.0))
+    }
+
+    fn hold(&self) -> Result<(u64, Mode), Error> {
+        self.unless_ended(|engine, now| engine.hold(self.id, now))?
+    }
+
+    pub(crate) fn session(&self) -> &Session {
+        &self.session
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        self.session.shared.now()
+    }
+
+    pub(crate) fn report_unrecorded(&self, error: Error) {
+        self.session.shared.telemetry.report(Event::Unrecorded(Arc::clone(&self.claim), error));
     }
 
     pub(crate) fn signal(&self) -> Arc<Signal> {
@@ -188,10 +224,10 @@ impl Guard {
         result.flatten().ok_or_else(|| Error::lost(self.claim.name(), self.end.get().copied().unwrap_or(Loss::Forked)))
     }
 
-    /// Starts the release, if this is the first call. Fails if the lock was lost before that.
-    fn let_go(&self, linger: Duration, deadline: Time) -> Result<(), Error> {
+    /// Ends the guard with `begin`, if this is the first call. Fails if the lock was lost before that.
+    fn let_go(&self, begin: impl FnOnce(&mut Engine, Time) -> Result<(), Error>) -> Result<(), Error> {
         let first = self.unless_ended(|engine, now| {
-            let end = match engine.unlock(self.id, linger, deadline, now) {
+            let end = match begin(engine, now) {
                 Err(Error::Lost { reason, .. }) => {
                     // A revoked hold blocks the name until its caller is gone.
                     engine.dismiss(self.id, now);

@@ -19,7 +19,8 @@
 //! ```
 //!
 //! A [`Client`] gives a [`Mutex`], an [`RwLock`], a [`Semaphore`], a [`MultiLock`] and an [`Election`], on one server,
-//! Sentinel, Cluster or a quorum of servers. [`blocking`] has the same without `async`.
+//! Sentinel, Cluster or a quorum of servers. A [`Once`] runs a job once in a period, and a [`Reservation`] holds a
+//! name with no process behind it. [`blocking`] has the same without `async`.
 //!
 //! After Redis restarts, is flushed or fails over, and at the first use of Sentinel or Cluster, new grants wait one
 //! grace period (15 s by default), in which earlier holders come back or run out.
@@ -29,7 +30,7 @@
 //! | feature | adds |
 //! | --- | --- |
 //! | `tls` | `rediss` addresses, with rustls |
-//! | `metrics` | wait time, hold time, losses, reclaims and grace periods, through the `metrics` crate |
+//! | `metrics` | holders, waiters, their times, refusals, losses, reclaims and grace periods, through the `metrics` crate |
 //! | `serde` | `Serialize` for statuses, findings, tokens and errors, in the form of the command's JSON |
 
 #![forbid(unsafe_code)]
@@ -43,6 +44,7 @@ mod engine;
 mod error;
 mod fence;
 mod guard;
+mod lasting;
 mod loss;
 mod operator;
 mod primitives;
@@ -64,8 +66,11 @@ pub use client::Client;
 pub use error::{Error, Loss, Source};
 pub use guard::Guard;
 pub use loss::LossHandle;
-pub use operator::{Finding, Foreign, Glance, Holder, Severity, Status, Waiter, Watch};
-pub use primitives::{Election, Leader, Leadership, MultiGuard, MultiLock, Mutex, Observer, RwLock, Semaphore};
+pub use operator::{Finding, Foreign, Glance, Holder, HolderState, LastRun, Severity, Status, Waiter, Watch};
+pub use primitives::{
+    Election, Leader, Leadership, MultiGuard, MultiLock, Mutex, Observer, Once, Reservation, Run, RwLock, Semaphore,
+    Turn,
+};
 /// The `redis` crate, in which [`Client::fenced`] takes its writes.
 pub use redis;
 pub use token::{Mode, Token};

@@ -1,17 +1,19 @@
 //! Acquiring: the one way from a claim to a guard.
 
 use std::future::poll_fn;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tracing::Instrument;
+use tracing::level_filters::LevelFilter;
+use tracing::{Instrument, Level};
 
 use crate::driver::Shared;
 use crate::engine::{CallerId, WaitMode};
 use crate::store::Claim;
 use crate::time::Time;
-use crate::{Client, Error, Guard};
+use crate::{Client, Error, Guard, telemetry};
 
 /// A claim, or the reason why it is not acceptable, with the client to ask.
 #[derive(Clone, Debug)]
@@ -39,6 +41,10 @@ impl Request {
         self.amend(|claim| claim.with_label(label))
     }
 
+    pub fn with_longest_hold(self, limit: Duration) -> Self {
+        self.amend(|claim| claim.with_longest_hold(limit))
+    }
+
     /// Whether other callers of this client wait for the name.
     pub fn is_awaited(&self) -> bool {
         let awaited =
@@ -64,6 +70,7 @@ impl Request {
         let claim = self.claim.as_ref().map_err(Error::clone)?;
         let session = self.client.session();
         let (began, mut pending) = (session.shared.telemetry.start_timing(), None::<Pending<'_>>);
+        let (mark, _waiting) = (asker_mark(claim), telemetry::waiting(claim.mode));
         let acquire = poll_fn(|context| {
             if let Some(waiting) = &pending {
                 match (ready!(waiting.poll_outcome(context))?, pending.take()) {
@@ -75,15 +82,29 @@ impl Request {
                 }
             }
             let id = session.shared.with_engine(|engine, now| {
-                engine
-                    .request(Arc::clone(claim), wait_mode, now)
-                    .inspect(|&id| engine.wake_on_news(id, context.waker()))
+                engine.request(Arc::clone(claim), wait_mode, now).inspect(|&id| {
+                    engine.wake_on_news(id, context.waker());
+                    mark.into_iter().for_each(|mark| engine.note_asker(id, mark, now));
+                })
             })?;
             pending = Some(Pending { shared: &session.shared, id });
             Poll::Pending
         });
-        acquire.instrument(tracing::debug_span!("acquire", name = ?claim.name(), mode = ?claim.mode)).await
+        let outcome =
+            acquire.instrument(tracing::debug_span!("acquire", name = ?claim.name(), mode = ?claim.mode)).await;
+        if !matches!(outcome, Ok(Some(_))) {
+            telemetry::refused(outcome.as_ref().err().map_or("busy", Error::code));
+        }
+        outcome
     }
+}
+
+/// A hash of the name, and of the task or else the thread that asks for it. `None` if nobody would read a warning.
+fn asker_mark(claim: &Claim) -> Option<u64> {
+    (Level::WARN <= LevelFilter::current()).then(|| {
+        let asker = tokio::task::try_id().ok_or_else(|| std::thread::current().id());
+        foldhash::fast::FixedState::default().hash_one((asker, &claim.key))
+    })
 }
 
 /// A caller of the engine that has no guard yet. Dropping it gives up the wait, or a grant that raced the drop.

@@ -83,3 +83,17 @@ pub(crate) mod optional_millis {
         Ok(Option::deserialize(deserializer)?.map(Duration::from_millis))
     }
 }
+
+pub(crate) mod rfc3339 {
+    use std::time::SystemTime;
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&humantime::format_rfc3339_millis(*time))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SystemTime, D::Error> {
+        humantime::parse_rfc3339(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
+}

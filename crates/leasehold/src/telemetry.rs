@@ -37,8 +37,12 @@ pub(crate) enum Event {
         foreign: bool,
         holder: String,
     },
+    /// The task or thread that waits was given a guard of the same name, which still exists.
+    WaitsForItself(Arc<Claim>),
     /// With what kept it from being renewed.
     Lost(Arc<Claim>, Loss, Option<Error>),
+    /// A run has ended, and its record is not confirmed.
+    Unrecorded(Arc<Claim>, Error),
     Reclaimed(Arc<Claim>),
     /// Redis refused a renewal or a release.
     Refused(Arc<Claim>, Error),
@@ -57,7 +61,7 @@ impl Event {
         match self {
             Self::Granted { .. } | Self::Released { .. } => Level::TRACE,
             Self::Reclaimed(_) | Self::GraceBegan { .. } => Level::INFO,
-            Self::Lost(..) | Self::Refused(..) => Level::WARN,
+            Self::Lost(..) | Self::Refused(..) | Self::WaitsForItself(_) | Self::Unrecorded(..) => Level::WARN,
             _ => Level::DEBUG,
         }
     }
@@ -87,6 +91,14 @@ impl Event {
             Self::Lost(claim, loss, cause) => {
                 let cause = cause.map(tracing::field::display);
                 tracing::warn!(name = ?claim.name(), reason = loss.code(), cause, "lost the lock: {loss}");
+            }
+            Self::WaitsForItself(claim) => tracing::warn!(
+                name = ?claim.name(),
+                "this task or thread waits for a lock that it holds itself, and locks are not reentrant; unless it has \
+                 handed that guard on, drop the guard first or share it"
+            ),
+            Self::Unrecorded(claim, error) => {
+                tracing::warn!(name = ?claim.name(), %error, "the record of a run is not confirmed, so it may run again");
             }
             Self::Reclaimed(claim) => {
                 tracing::info!(name = ?claim.name(), "kept the lock through a restart, failover or loss of data");
@@ -154,6 +166,7 @@ impl Telemetry {
             self.report(Event::Granted { claim: Arc::clone(claim), token, waited });
         }
         record("leasehold_wait_seconds", claim.mode, waited);
+        adjust("leasehold_held", claim.mode, 1.0);
     }
 
     pub fn released(&self, claim: &Arc<Claim>, granted: Timing) {
@@ -162,6 +175,7 @@ impl Telemetry {
             self.report(Event::Released { claim: Arc::clone(claim), held });
         }
         record("leasehold_hold_seconds", claim.mode, held);
+        adjust("leasehold_held", claim.mode, -1.0);
     }
 
     /// Waits briefly until all that was reported has been written.
@@ -194,10 +208,36 @@ impl Telemetry {
     }
 }
 
-#[cfg(feature = "metrics")]
-fn record(metric: &'static str, mode: Mode, time: Duration) {
-    metrics::histogram!(metric, "mode" => mode.name()).record(time);
+/// Counts a caller as waiting until it is dropped.
+pub(crate) struct Waiting(Mode);
+
+pub(crate) fn waiting(mode: Mode) -> Waiting {
+    adjust("leasehold_waiting", mode, 1.0);
+    Waiting(mode)
 }
 
-#[cfg(not(feature = "metrics"))]
-fn record(_: &'static str, _: Mode, _: Duration) {}
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        adjust("leasehold_waiting", self.0, -1.0);
+    }
+}
+
+/// Counts an attempt or a wait that has ended with no grant.
+#[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+pub(crate) fn refused(reason: &'static str) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("leasehold_refusals_total", "reason" => reason).increment(1);
+}
+
+/// Gauges are never set, since several clients may share one.
+#[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+fn adjust(metric: &'static str, mode: Mode, change: f64) {
+    #[cfg(feature = "metrics")]
+    metrics::gauge!(metric, "mode" => mode.name()).increment(change);
+}
+
+#[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+fn record(metric: &'static str, mode: Mode, time: Duration) {
+    #[cfg(feature = "metrics")]
+    metrics::histogram!(metric, "mode" => mode.name()).record(time);
+}

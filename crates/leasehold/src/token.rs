@@ -13,6 +13,9 @@ use std::fmt;
 pub struct Token(u64);
 
 impl Token {
+    /// All tokens are below this.
+    pub(crate) const LIMIT: u64 = 1 << 53;
+
     /// The token as a number.
     #[must_use]
     pub fn get(self) -> u64 {

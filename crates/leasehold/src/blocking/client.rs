@@ -5,7 +5,7 @@ use std::time::Duration;
 use pollster::block_on;
 use redis::{FromRedisValue, Pipeline};
 
-use super::{Leadership, MultiLock, Mutex, RwLock, Semaphore};
+use super::{Leadership, MultiLock, Mutex, Once, RwLock, Semaphore, on_own_runtime};
 use crate::{Builder, Error, Finding, Glance, Holder, Leader, Status, Token};
 
 /// Like [`Client`](crate::Client), with a thread of its own. Clones share it.
@@ -34,13 +34,11 @@ impl Client {
         Ok(client)
     }
 
-    /// Runs a call on the client's thread. That also works from inside another runtime.
     fn call<T: Send + 'static, F>(&self, call: impl FnOnce(crate::Client) -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
-        let runtime = self.inner.session().own_runtime().ok_or(Error::Closed)?;
-        block_on(runtime.spawn(call(self.inner.clone()))).unwrap_or(Err(Error::Closed))
+        on_own_runtime(self.inner.session(), call(self.inner.clone()))
     }
 
     /// Like [`Client::mutex`](crate::Client::mutex).
@@ -66,6 +64,11 @@ impl Client {
     /// Like [`Client::election`](crate::Client::election).
     pub fn election(&self, name: impl AsRef<str>) -> Election {
         Election(self.inner.election(name), self.clone())
+    }
+
+    /// Like [`Client::once`](crate::Client::once).
+    pub fn once(&self, name: impl AsRef<str>, period: Duration) -> Once {
+        Once(self.inner.once(name, period))
     }
 
     /// Like [`Client::lease`](crate::Client::lease).
@@ -143,6 +146,11 @@ impl Election {
     /// The same election, with another lease than the client's.
     pub fn with_lease(self, lease: Duration) -> Self {
         Self(self.0.with_lease(lease), self.1)
+    }
+
+    #[doc = like!(Election::with_longest_hold)]
+    pub fn with_longest_hold(self, limit: Duration) -> Self {
+        Self(self.0.with_longest_hold(limit), self.1)
     }
 
     blocking! { Election:

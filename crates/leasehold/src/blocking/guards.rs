@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use pollster::block_on;
 
-use super::Unblock;
 use super::timeout::block_on_for;
+use super::{Reservation, Unblock, on_own_runtime};
 use crate::{Error, Loss, Token};
 
 /// Defines the waits for a loss.
@@ -59,7 +59,7 @@ impl LossHandle {
 /// A held lock, like [`Guard`](crate::Guard), whose `token`, `check`, `trust_left` and `name` it has.
 #[must_use = "the lock is released when its guard is dropped"]
 #[derive(Debug)]
-pub struct Guard(crate::Guard);
+pub struct Guard(pub(super) crate::Guard);
 
 impl Guard {
     guard_methods!(Guard);
@@ -72,6 +72,11 @@ impl Guard {
     /// Like [`Guard::unlock_after`](crate::Guard::unlock_after).
     pub fn unlock_after(self, linger: Duration) -> Result<(), Error> {
         block_on(self.0.unlock_after(linger))
+    }
+
+    #[doc = like!(Guard::reserve)]
+    pub fn reserve(&self, time: Duration) -> Result<Reservation, Error> {
+        on_own_runtime(self.0.session(), self.0.begin_reserve(time)?).map(Reservation)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Guard, MultiGuard};
+use super::{Guard, MultiGuard, Reservation};
 use crate::{Error, Token};
 
 macro_rules! lock {
@@ -12,23 +12,18 @@ macro_rules! lock {
         #[derive(Clone, Debug)]
         pub struct $name(pub(super) crate::$name);
 
-        impl $name {
-            /// The same lock, with another lease than the client's.
-            pub fn with_lease(self, lease: Duration) -> Self {
-                Self(self.0.with_lease(lease))
-            }
-
-            #[doc = like!($name::with_label)]
-            pub fn with_label(self, label: impl AsRef<str>) -> Self {
-                Self(self.0.with_label(label))
-            }
-        }
+        options!($name);
     )*};
 }
 
 lock!(Mutex, RwLock, Semaphore, MultiLock);
 
 impl Mutex {
+    #[doc = like!(Mutex::reservation)]
+    pub fn reservation(&self, token: Token) -> Reservation {
+        Reservation(self.0.reservation(token))
+    }
+
     blocking! { Mutex:
         fn lock() -> Guard;
         fn try_lock() -> Option<Guard>;
@@ -39,6 +34,11 @@ impl Mutex {
 }
 
 impl RwLock {
+    #[doc = like!(RwLock::with_nested_reads)]
+    pub fn with_nested_reads(self) -> Self {
+        Self(self.0.with_nested_reads())
+    }
+
     blocking! { RwLock:
         fn read() -> Guard;
         fn try_read() -> Option<Guard>;
@@ -53,6 +53,11 @@ impl RwLock {
 }
 
 impl Semaphore {
+    #[doc = like!(Semaphore::changing_from)]
+    pub fn changing_from(self, former: u32) -> Self {
+        Self(self.0.changing_from(former))
+    }
+
     blocking! { Semaphore:
         fn acquire() -> Guard;
         fn try_acquire() -> Option<Guard>;

@@ -32,6 +32,28 @@ macro_rules! like {
     };
 }
 
+/// Defines the options that a lock has.
+macro_rules! options {
+    ($name:ident) => {
+        impl $name {
+            #[doc = like!($name::with_lease)]
+            pub fn with_lease(self, lease: Duration) -> Self {
+                Self(self.0.with_lease(lease))
+            }
+
+            #[doc = like!($name::with_label)]
+            pub fn with_label(self, label: impl AsRef<str>) -> Self {
+                Self(self.0.with_label(label))
+            }
+
+            #[doc = like!($name::with_longest_hold)]
+            pub fn with_longest_hold(self, limit: Duration) -> Self {
+                Self(self.0.with_longest_hold(limit))
+            }
+        }
+    };
+}
+
 /// Defines methods that block on the async methods of the same names, and convert what they return.
 macro_rules! blocking {
     ($inner:ident: $(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
@@ -75,15 +97,27 @@ macro_rules! run_methods {
 
 mod client;
 mod guards;
+mod lasting;
 mod locks;
 mod timeout;
 
 pub use client::{Client, Election, Observer, Watch};
 pub use guards::{Guard, Leadership, LossHandle, MultiGuard};
+pub use lasting::{Once, Reservation, Run};
 pub use locks::{MultiLock, Mutex, RwLock, Semaphore};
 
 use crate::Error;
+use crate::driver::Session;
 use crate::primitives::run::{Held, finish};
+
+/// Runs a call on the client's thread. That also works from inside another runtime.
+fn on_own_runtime<T: Send + 'static>(
+    session: &Session,
+    call: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    let runtime = session.own_runtime().ok_or(Error::Closed)?;
+    pollster::block_on(runtime.spawn(call)).unwrap_or(Err(Error::Closed))
+}
 
 fn run<G: Held, T>(guard: G, work: impl FnOnce(G::Tokens) -> T) -> Result<T, Error> {
     let value = work(guard.tokens());

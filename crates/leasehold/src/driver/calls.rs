@@ -60,7 +60,8 @@ impl Shared {
 
     async fn inspect(&self, copy: usize, query: Query<'_>, claims: &[&Claim]) -> Result<CallReply, Error> {
         let paged = claims.len() > 1 || matches!(query, Query::Ids { .. } | Query::Entries { .. });
-        let link = if paged { LinkKind::Bulk } else { LinkKind::Locks };
+        // The `WAIT` that follows a change must be on the same link, and must delay no renewal.
+        let link = if paged || matches!(query, Query::Change(_)) { LinkKind::Bulk } else { LinkKind::Locks };
         let command = Some(Arc::new(self.store.encode_query(query, claims)));
         self.reply_to(Call { copy, slot: claims.first().map_or(0, |claim| claim.slot), link, command }).await
     }
@@ -76,6 +77,11 @@ impl Shared {
             Some(Inspection(snapshots)) if snapshots.len() == claims.len() => Ok(snapshots),
             _ => Err(Error::odd_reply()),
         }
+    }
+
+    /// What one copy shows of one name.
+    pub async fn query_one(&self, copy: usize, query: Query<'_>, claim: &Claim) -> Result<Snapshot, Error> {
+        self.query(copy, query, &[claim]).await?.pop().flatten().ok_or_else(Error::odd_reply)
     }
 
     /// What a majority or more of the copies show of one name.

@@ -23,6 +23,11 @@ impl Engine {
         Ok(id)
     }
 
+    /// Notes who has made a request, so that a wait for its own hold can be noticed. `mark` also stands for the name.
+    pub fn note_asker(&mut self, id: CallerId, mark: u64, now: Time) {
+        self.self_waits.on_request(id, mark, &self.callers, now);
+    }
+
     /// The token once granted; `None` once busy, or unlocked. `waker` is woken when that changes.
     pub fn outcome(&mut self, id: CallerId, waker: &Waker) -> Poll<Result<Option<u64>, Error>> {
         let outcome = self.callers.outcome(id);
@@ -65,6 +70,30 @@ impl Engine {
     /// The serial number under which the first of this process's waiters for `key` is in Redis's queue.
     pub fn serial_in_queue(&self, key: &str) -> Option<u64> {
         self.callers.firsts_ticket(key).map(|ticket| self.tickets[ticket].serial())
+    }
+
+    /// The serial number and the mode under which a valid guard holds.
+    pub fn hold(&self, id: CallerId, now: Time) -> Result<(u64, Mode), Error> {
+        self.check(id, now)?;
+        self.ticket_of(id).map(|ticket| (ticket.serial(), ticket.claim().mode)).ok_or(Error::Closed)
+    }
+
+    /// Keeps a hold renewed, and passes it to nobody, until `end_parting`. Returns its serial number.
+    pub fn begin_parting(&mut self, id: CallerId, now: Time) -> Result<u64, Error> {
+        let (serial, _) = self.hold(id, now)?;
+        self.callers.ticket(id).into_iter().for_each(|ticket| self.tickets[ticket].part());
+        Ok(serial)
+    }
+
+    pub fn renew_now(&mut self, id: CallerId, now: Time) {
+        self.callers.ticket(id).into_iter().for_each(|ticket| self.ask_again(ticket, now));
+    }
+
+    /// Releases what is left of a parting hold.
+    pub fn end_parting(&mut self, id: CallerId, now: Time) {
+        if self.callers.ticket(id).is_some() {
+            self.give_up(id, End::Unlocked, now);
+        }
     }
 
     /// Turns an exclusive hold into a shared one, with the same token.
@@ -186,7 +215,7 @@ impl Engine {
 
     fn watch_trust(&mut self, id: CallerId, now: Time) {
         if let Some(ticket) = self.ticket_of(id).filter(|ticket| ticket.loss(now).is_none()) {
-            self.callers.set_timer(id, ticket.trust());
+            self.callers.set_timer(id, ticket.valid_until());
         }
     }
 

@@ -11,6 +11,7 @@
 //! | [`witnesses`] | who the primaries are |
 //! | [`batcher`] | what is ready to be sent |
 //! | [`calls`] | requests that hold no lock |
+//! | [`self_waits`] | which task or thread has asked for what, for a warning |
 //!
 //! Events come in through [`from_callers`], [`from_redis`] and `poll`. Each ends in a [`review`] of the tickets that
 //! it touched. What should follow is returned as [`Effects`] and [`Action`]s.
@@ -27,6 +28,7 @@ mod links;
 mod pace;
 mod quorum;
 mod review;
+mod self_waits;
 mod serials;
 mod ticket;
 mod tickets;
@@ -49,11 +51,13 @@ use self::calls::Calls;
 use self::epochs::Epochs;
 use self::links::Links;
 use self::pace::Pace;
+use self::self_waits::SelfWaits;
 use self::tickets::Tickets;
 use self::timers::MOST_FIRED;
 use self::view::view;
 use self::witnesses::Witnesses;
 use crate::settings::{Settings, Topology};
+use crate::telemetry::Event;
 use crate::time::Time;
 
 pub(crate) struct Engine {
@@ -66,6 +70,7 @@ pub(crate) struct Engine {
     batcher: Batcher,
     calls: Calls,
     epochs: Epochs,
+    self_waits: SelfWaits,
     effects: Effects,
     /// Once closed, when it stops waiting for its releases.
     closing_until: Option<Time>,
@@ -86,6 +91,7 @@ impl Engine {
             batcher: Batcher::new(settings.topology.copies(), settings.label.len()),
             calls: Calls::default(),
             epochs: Epochs::default(),
+            self_waits: SelfWaits::default(),
             effects: Effects::default(),
             closing_until: None,
             next_poll: Time::NEVER,
@@ -147,7 +153,7 @@ impl Engine {
     }
 
     fn next_deadline(&self) -> Time {
-        self.callers.next_timer().min(self.calls.next_timer())
+        self.callers.next_timer().min(self.calls.next_timer()).min(self.self_waits.next_timer())
     }
 
     fn fire_ticket_timers(&mut self, now: Time) {
@@ -164,6 +170,9 @@ impl Engine {
             self.on_caller_timer(id, now);
         }
         self.calls.expire(&self.links, now, &mut self.effects);
+        while let Some(claim) = self.self_waits.take_due(&self.callers, now) {
+            self.effects.log.push(Event::WaitsForItself(claim));
+        }
     }
 
     /// Returns when a call's pause ends.

@@ -35,7 +35,7 @@ impl Client {
             let pages: Vec<_> = claims.chunks(NAMES_PER_PAGE).map(|page| self.read_page(page)).collect();
             statuses.extend(stream::iter(pages).buffered(PAGES_IN_FLIGHT).try_concat().await?);
         }
-        statuses.retain(|status| !status.holders.is_empty() || status.foreign.is_some());
+        statuses.retain(|status| !status.holders.is_empty() || !status.finished.is_empty() || status.foreign.is_some());
         statuses.sort_by(|a, b| a.name.cmp(&b.name));
         statuses.dedup_by(|a, b| a.name == b.name);
         Ok(statuses)
@@ -75,7 +75,7 @@ impl Client {
             let whole =
                 |snapshots: &Vec<Option<Snapshot>>| snapshots[index].clone().filter(|snapshot| snapshot.unread == 0);
             let (status, _) = match copies.iter().map(whole).collect::<Option<Vec<Snapshot>>>() {
-                Some(snapshots) => Status::merge(shared.settings.topology, page[index].name(), &snapshots),
+                Some(snapshots) => Status::merge(shared.settings.topology, &page[index], &snapshots),
                 None => self.read(Depth::All, &page[index]).await?, // it did not fit, or its slot has moved
             };
             Ok(status)

@@ -10,6 +10,6 @@ mod watch;
 
 pub use diagnose::{Finding, Severity};
 pub(crate) use status::grace_left;
-pub use status::{Foreign, Glance, Holder, Status, Waiter};
+pub use status::{Foreign, Glance, Holder, HolderState, LastRun, Status, Waiter};
 pub(crate) use tables::{Tables, tend_on_request};
 pub use watch::Watch;

@@ -88,7 +88,7 @@ impl Pages<'_> {
     }
 
     async fn query(self, query: Query<'_>) -> Result<Snapshot, Error> {
-        self.shared.query(self.copy, query, &[self.claim]).await?.pop().flatten().ok_or_else(Error::odd_reply)
+        self.shared.query_one(self.copy, query, self.claim).await
     }
 }
 

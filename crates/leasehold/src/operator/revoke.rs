@@ -13,6 +13,7 @@ impl Client {
     ///
     /// Their guards are lost with [`Loss::Revoked`](crate::Loss::Revoked). The name stays blocked until each has
     /// dropped its guard or run out its lease, so exclusion holds. It carries on through an outage or a failover.
+    /// A reservation, or a finished run that keeps the name busy, ends at once.
     ///
     /// # Errors
     ///
@@ -54,7 +55,7 @@ impl Client {
                 tokio::time::sleep(POLL).await;
             }
         }
-        Ok(status.holders)
+        Ok([status.holders, status.finished].concat())
     }
 
     /// Returns which of `ids` still held the name, or `None` in a grace period, when any of them may come back.
@@ -62,7 +63,7 @@ impl Client {
         let shared = self.shared();
         let revoke = |copy| Pages { shared, copy, claim }.for_ids(ids, move |ids| Query::Revoke { ids, force });
         let (snapshots, _) = shared.on_copies(revoke).await?;
-        let (status, holding) = Status::merge(shared.settings.topology, claim.name(), &snapshots);
+        let (status, holding) = Status::merge(shared.settings.topology, claim, &snapshots);
         Ok(status.grace_left.is_none().then_some(holding))
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::status::count_with_unread;
 use crate::store::{Claim, Depth, Query};
-use crate::{Client, Error, Mode, Status, Token};
+use crate::{Client, Error, HolderState, Mode, Status, Token};
 
 /// Between looks, and so how long a change that nobody announces may pass unnoticed. This one is for a free name, which
 /// a foreign holder may take.
@@ -26,7 +26,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const REST_FACTOR: u32 = 4;
 
 /// What a change is a change of: the holders, a foreign holder, and a grace period.
-type Outline = (Vec<(Token, Mode, bool)>, bool, bool);
+type Outline = (Vec<(Token, Mode, HolderState, bool)>, bool, bool);
 
 /// The changes of one name's holders, from [`Client::watch`].
 ///
@@ -119,7 +119,8 @@ impl Watcher {
             self.until_due(&claim).await;
             match self.look(&claim).await {
                 Ok(Some(status)) => {
-                    let holders = status.holders.iter().map(|holder| (holder.token, holder.mode, holder.revoked));
+                    let holders = status.holders.iter().chain(&status.finished);
+                    let holders = holders.map(|holder| (holder.token, holder.mode, holder.state, holder.revoked));
                     let outline = (holders.collect(), status.foreign.is_some(), status.grace_left.is_some());
                     if self.last.as_ref() != Some(&outline) {
                         self.last = Some(outline);
@@ -165,7 +166,8 @@ impl Watcher {
         let query = Query::Watch { depth: self.depth, watcher: self.id, lasting: held_pause + SLACK };
         let (status, snapshots) = self.client.query(query, claim).await?;
 
-        let expiries = status.holders.iter().map(|holder| holder.time_left).chain(status.grace_left);
+        let expiries =
+            status.holders.iter().chain(&status.finished).map(|holder| holder.time_left).chain(status.grace_left);
         let pause = match &status {
             Status { foreign: Some(_), .. } => RETRY_PAUSE,
             Status { holders, .. } if holders.is_empty() => SHORTEST_PAUSE,

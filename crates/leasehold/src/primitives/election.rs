@@ -67,6 +67,11 @@ impl Election {
         Self { request: self.request.with_lease(lease) }
     }
 
+    /// The same election, with a [longest hold](crate::Mutex::with_longest_hold) for each term.
+    pub fn with_longest_hold(self, limit: Duration) -> Self {
+        Self { request: self.request.with_longest_hold(limit) }
+    }
+
     /// Waits to become the leader. Others then see `value`, of up to 4 KiB, such as this machine's address.
     pub async fn campaign(&self, value: impl AsRef<str>) -> Result<Leadership, Error> {
         self.try_campaign_for(value, Duration::MAX).await?.ok_or(Error::Closed)

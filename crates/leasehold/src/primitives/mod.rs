@@ -3,6 +3,8 @@
 mod election;
 mod multi;
 mod mutex;
+mod once;
+mod reservation;
 pub(crate) mod run;
 mod rwlock;
 mod semaphore;
@@ -10,5 +12,7 @@ mod semaphore;
 pub use election::{Election, Leader, Leadership, Observer};
 pub use multi::{MultiGuard, MultiLock};
 pub use mutex::Mutex;
+pub use once::{Once, Run, Turn};
+pub use reservation::Reservation;
 pub use rwlock::RwLock;
 pub use semaphore::Semaphore;

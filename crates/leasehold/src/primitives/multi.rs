@@ -69,6 +69,11 @@ impl MultiLock {
         self.map(|request| request.with_label(label.as_ref()))
     }
 
+    /// The same locks, with a [longest hold](crate::Mutex::with_longest_hold) that counts from the grant of the first.
+    pub fn with_longest_hold(self, limit: Duration) -> Self {
+        self.map(|request| request.with_longest_hold(limit))
+    }
+
     fn map(self, change: impl Fn(Request) -> Request) -> Self {
         Self { requests: self.requests.map(|requests| requests.into_iter().map(change).collect()) }
     }

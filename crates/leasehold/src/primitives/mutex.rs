@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::run::run_methods;
 use crate::request::Request;
-use crate::{Client, Error, Guard, Mode, Token};
+use crate::{Client, Error, Guard, Mode, Reservation, Token};
 
 /// A lock with one holder at a time. It is not reentrant: share the guard instead.
 ///
@@ -47,6 +47,19 @@ impl Mutex {
     /// Between tasks with different labels the lock passes through Redis, which takes a round trip.
     pub fn with_label(self, label: impl AsRef<str>) -> Self {
         Self(self.0.with_label(label.as_ref()))
+    }
+
+    /// The same lock, whose guards are lost with [`Loss::Overtime`](crate::Loss::Overtime) once they have held it for
+    /// `limit`, which is 10 ms or more. That keeps work which hangs from holding the name for good.
+    ///
+    /// The holder is told first, and renewal stops. The name is free when the guard is dropped, or else within a lease.
+    pub fn with_longest_hold(self, limit: Duration) -> Self {
+        Self(self.0.with_longest_hold(limit))
+    }
+
+    /// The reservation of this name that has `token`. This does no I/O. Resuming it gives a guard on this lock's terms.
+    pub fn reservation(&self, token: Token) -> Reservation {
+        Reservation::new(self.0.clone(), token)
     }
 
     /// Waits for the lock, also through an outage or a grace period.

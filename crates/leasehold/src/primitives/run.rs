@@ -62,14 +62,18 @@ pub(crate) trait Held {
     fn unlock(self) -> impl Future<Output = Result<(), Error>> + Send;
 }
 
-/// Awaits `work` and unlocks, or drops it on a loss. A loss is looked for before each step of the work.
+/// Awaits `work` and unlocks, or drops it on a loss.
 pub(super) async fn run<G: Held, F: Future>(guard: G, work: impl FnOnce(G::Tokens) -> F) -> Result<F::Output, Error> {
-    let handle = guard.loss_handle();
-    let value = match select(pin!(handle.name_and_loss()), pin!(work(guard.tokens()))).await {
-        Either::Left(((name, reason), _)) => return Err(Error::Lost { name, reason }),
-        Either::Right((value, _)) => value,
-    };
+    let value = watch_over(guard.loss_handle(), work(guard.tokens())).await?;
     finish(guard, value).await
+}
+
+/// Awaits `work`, or drops it on a loss. A loss is looked for before each step of the work.
+pub(super) async fn watch_over<T>(handle: LossHandle, work: impl Future<Output = T>) -> Result<T, Error> {
+    match select(pin!(handle.name_and_loss()), pin!(work)).await {
+        Either::Left(((name, reason), _)) => Err(Error::Lost { name, reason }),
+        Either::Right((value, _)) => Ok(value),
+    }
 }
 
 /// Unlocks after work that has ended with `value`. Only a loss spoils that, and not a release that is slow.

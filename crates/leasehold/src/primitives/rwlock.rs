@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use super::run::run_methods;
 use crate::request::Request;
+use crate::store::{Claim, Privilege};
 use crate::{Client, Error, Guard, Mode, Token};
 
 /// A lock with many readers or one writer.
 ///
 /// Readers that arrive after a waiting writer queue behind it, so it is not starved, and a task that reads twice can
-/// deadlock with it. Each reader has a lease of its own. On a quorum, readers that hold at once may have the same token.
+/// deadlock with it, unless it uses [`with_nested_reads`](Self::with_nested_reads).
+///
+/// Each reader has a lease of its own. On a quorum, readers that hold at once may have the same token.
 /// The order of grants and its exceptions, errors, cancel safety and connection loss are those of
 /// [`Mutex`](crate::Mutex).
 ///
@@ -46,6 +49,19 @@ impl RwLock {
     /// The same lock, shown to operators under `label`, of up to 4 KiB, in place of the client's label.
     pub fn with_label(self, label: impl AsRef<str>) -> Self {
         Self { read: self.read.with_label(label.as_ref()), write: self.write.with_label(label.as_ref()) }
+    }
+
+    /// The same lock, with a [longest hold](crate::Mutex::with_longest_hold).
+    pub fn with_longest_hold(self, limit: Duration) -> Self {
+        Self { read: self.read.with_longest_hold(limit), write: self.write.with_longest_hold(limit) }
+    }
+
+    /// The same lock, whose reads pass waiting writers while any reader holds it.
+    ///
+    /// Use it only for a read inside a read, which would otherwise deadlock with a writer that came in between. Used for
+    /// all reads, it can starve writers.
+    pub fn with_nested_reads(self) -> Self {
+        Self { read: self.read.amend(|claim| Ok(Claim { privilege: Some(Privilege::JoinReaders), ..claim })), ..self }
     }
 
     /// Waits until no writer holds the lock or is ahead in the queue.

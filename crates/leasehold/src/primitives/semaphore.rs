@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::run::run_methods;
 use crate::request::Request;
-use crate::store::Claim;
+use crate::store::{Claim, Privilege};
 use crate::{Client, Error, Guard, Mode, Token};
 
 /// A count of permits. A dead holder's permits return when its lease ends.
@@ -47,6 +47,25 @@ impl Semaphore {
     /// The same semaphore, shown to operators under `label`, of up to 4 KiB, in place of the client's label.
     pub fn with_label(self, label: impl AsRef<str>) -> Self {
         Self { one: self.one.with_label(label.as_ref()), ..self }
+    }
+
+    /// The same semaphore, with a [longest hold](crate::Mutex::with_longest_hold).
+    pub fn with_longest_hold(self, limit: Duration) -> Self {
+        Self { one: self.one.with_longest_hold(limit), ..self }
+    }
+
+    /// The same semaphore, whose count is being changed on purpose from `former`.
+    ///
+    /// Callers with the two counts then take turns, in arrival order, so neither count is ever exceeded and neither is
+    /// an [`Error::PermitMismatch`]. That lasts until an hour after the last acquire that said so. Any third count is
+    /// still an error.
+    pub fn changing_from(self, former: u32) -> Self {
+        let client = self.one.client.clone();
+        let change = |claim: Claim| {
+            client.claim(claim.name(), Mode::Permits { taken: 1, of: former })?;
+            Ok(Claim { privilege: Some(Privilege::ChangeCount { former }), ..claim })
+        };
+        Self { one: self.one.amend(change), ..self }
     }
 
     fn request(&self, taken: u32) -> Cow<'_, Request> {

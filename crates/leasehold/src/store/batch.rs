@@ -1,12 +1,13 @@
 //! Operations, and how a batch of them becomes one script call. `lua/batch.lua` reads this format.
 
+use std::borrow::Cow;
 use std::num::NonZeroU64;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use redis::{Cmd, Script};
 
-use super::{BATCH_SCRIPT, Claim, PrimaryInfo, Store, millis};
+use super::{BATCH_SCRIPT, Claim, PrimaryInfo, Privilege, Store, millis};
 use crate::Mode;
 use crate::engine::TicketId;
 use crate::settings::Topology;
@@ -60,6 +61,7 @@ struct Terms<'a> {
     time: Duration,
     span: u32,
     epoch: u64,
+    privilege: Option<Privilege>,
     value: Option<&'a str>,
 }
 
@@ -83,15 +85,15 @@ impl Op {
     }
 
     fn terms(&self) -> Terms<'_> {
-        let Claim { mode, lease, .. } = *self.claim;
+        let Claim { mode, lease, privilege, .. } = *self.claim;
         let value = self.claim.label.as_deref();
-        let terms = |verb, span, epoch| Terms { verb, mode, time: lease, span, epoch, value };
+        let terms = |verb, span, epoch| Terms { verb, mode, time: lease, span, epoch, privilege: None, value };
         match self.verb {
-            Verb::Acquire { wait, span } => terms(if wait { "wait" } else { "try" }, span, 0),
+            Verb::Acquire { wait, span } => Terms { privilege, ..terms(if wait { "wait" } else { "try" }, span, 0) },
             Verb::Commit { span, .. } => terms("commit", span, 0),
             Verb::Renew { span, epoch, .. } => terms("renew", span, epoch),
             Verb::Release { linger, .. } => {
-                Terms { verb: "release", mode: Mode::Exclusive, time: linger, span: 1, epoch: 0, value: None }
+                Terms { mode: Mode::Exclusive, time: linger, value: None, ..terms("release", 1, 0) }
             }
         }
     }
@@ -119,9 +121,15 @@ impl Store {
             command.arg(self.tag(op.claim.slot));
         }
         for run in runs() {
-            let Terms { verb, mode, time, span, epoch, value } = run[0].terms();
+            let Terms { verb, mode, time, span, epoch, privilege, value } = run[0].terms();
             let (mode, label) = (mode.code(), value.unwrap_or(&self.label));
-            command.arg(run.len()).arg(format!("{verb} {mode} {} {span} {epoch} {label}", millis(time)));
+            let privilege: Cow<'_, str> = match privilege {
+                None => "-".into(),
+                Some(Privilege::Resume { token }) => format!("r{token}").into(),
+                Some(Privilege::ChangeCount { former }) => format!("c{former}").into(),
+                Some(Privilege::JoinReaders) => "j".into(),
+            };
+            command.arg(run.len()).arg(format!("{verb} {mode} {} {span} {epoch} {privilege} {label}", millis(time)));
         }
         for alike in batch.ops.chunk_by(|a, b| (a.serial, a.token()) == (b.serial, b.token())) {
             let id = self.id(alike[0].serial);

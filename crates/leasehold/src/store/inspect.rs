@@ -6,7 +6,7 @@ use std::time::Duration;
 use redis::{Cmd, Script, Value};
 
 use super::reply::{duration, number, text};
-use super::{Claim, Command, INSPECT_SCRIPT, Record, Store, millis};
+use super::{Change, Claim, Command, INSPECT_SCRIPT, Receipt, Record, RunRecord, Store, millis};
 
 pub(crate) static INSPECT_SHA: LazyLock<String> = LazyLock::new(|| Script::new(INSPECT_SCRIPT).get_hash().to_owned());
 
@@ -38,6 +38,8 @@ pub(crate) enum Query<'a> {
         ids: &'a [String],
         force: bool,
     },
+    /// Makes the change, and then reads a sole holder.
+    Change(Change<'a>),
 }
 
 /// How much of a name is read.
@@ -71,6 +73,8 @@ pub(crate) struct Snapshot {
     pub unread: usize,
     pub counts: Option<Counts>,
     pub id_page: Option<IdPage>,
+    pub receipt: Option<Receipt>,
+    pub last_run: Option<RunRecord>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -118,6 +122,7 @@ impl Store {
             Query::Ids { cursor, waiters } => (if waiters { "ids" } else { "holder_ids" }, cursor.into()),
             Query::Entries { ids } => ("entries", ids.concat().into()),
             Query::Revoke { ids, force } => (if force { "force" } else { "revoke" }, ids.concat().into()),
+            Query::Change(change) => self.encode_change(change),
         };
         let watcher = match query {
             Query::Watch { watcher, lasting, .. } => {
@@ -150,7 +155,7 @@ impl Inspection {
 
 impl Snapshot {
     fn decode(now_ms: u64, value: &Value) -> Option<Self> {
-        let [table, foreign, time_left, holders, waiters, unread, extra] = value.as_sequence()? else {
+        let [table, foreign, time_left, holders, waiters, unread, extra, last_run] = value.as_sequence()? else {
             return None;
         };
         let [closed, lease, grace, condition] = table.as_sequence()? else { return None };
@@ -175,6 +180,8 @@ impl Snapshot {
             unread: number(unread)?,
             counts: Counts::decode(extra),
             id_page: IdPage::decode(extra),
+            receipt: Receipt::decode(extra),
+            last_run: text(last_run).and_then(RunRecord::decode),
         })
     }
 }

@@ -10,6 +10,7 @@ pub(crate) const RESERVED_PREFIX: &str = "leasehold:{";
 pub(crate) const SLOTS: u16 = 16_384;
 const LONGEST_NAME: usize = 1024;
 const MOST_PERMITS: u32 = 1_000_000;
+const LEAST_LONGEST_HOLD: Duration = Duration::from_millis(10);
 
 /// What a caller asks for: a name, and the terms on which to hold it. It has passed every limit.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +24,20 @@ pub(crate) struct Claim {
     /// Shown in place of the client's label. In an election it is the candidate's value.
     pub label: Option<Arc<str>>,
     pub is_candidate: bool,
+    /// How long after its grant a guard is lost.
+    pub longest_hold: Option<Duration>,
+    pub privilege: Option<Privilege>,
+}
+
+/// What an acquire may do that others may not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Privilege {
+    /// Take over the reservation with this token, and nothing else.
+    Resume { token: u64 },
+    /// Wait for holders that gave this other count of permits.
+    ChangeCount { former: u32 },
+    /// Pass the queue while readers hold the name.
+    JoinReaders,
 }
 
 impl Claim {
@@ -50,6 +65,8 @@ impl Claim {
             lease: settings.lease,
             label: None,
             is_candidate: false,
+            longest_hold: None,
+            privilege: None,
         })
     }
 
@@ -63,6 +80,19 @@ impl Claim {
         Ok(Self { label: Some(value.into()), is_candidate: true, ..self })
     }
 
+    pub fn with_longest_hold(self, limit: Duration) -> Result<Self, Error> {
+        if limit < LEAST_LONGEST_HOLD {
+            return Err(Error::invalid(format!(
+                "a longest hold of {limit:?} could end before the work begins; use {LEAST_LONGEST_HOLD:?} or more"
+            )));
+        }
+        Ok(Self { longest_hold: Some(limit), ..self })
+    }
+
+    pub fn not_reserved(&self, token: u64) -> Error {
+        Error::NotReserved { name: self.name().to_owned(), token: token.into() }
+    }
+
     pub fn name(&self) -> &str {
         &self.key[self.prefix_length..]
     }
@@ -70,10 +100,12 @@ impl Claim {
     /// Whether a hold on these terms can pass to a caller of the same name who asked for `other`.
     ///
     /// Shared holders cannot, as their tokens would fall, nor can leaders, whose term Redis must show. A pass
-    /// leaves the record in Redis as it is, so the lease and the label must be the same.
+    /// leaves the record in Redis and the ticket as they are, so their terms must be the same.
     pub fn passes_to(&self, other: &Self) -> bool {
-        let passable = |claim: &Self| claim.mode == Mode::Exclusive && !claim.is_candidate;
-        passable(self) && passable(other) && self.lease == other.lease && self.label == other.label
+        let passable = |claim: &Self| claim.mode == Mode::Exclusive && !claim.is_candidate && claim.privilege.is_none();
+        let same_terms =
+            (self.lease, self.longest_hold, &self.label) == (other.lease, other.longest_hold, &other.label);
+        passable(self) && passable(other) && same_terms
     }
 }
 

@@ -5,6 +5,7 @@ mod command;
 mod fence;
 mod inspect;
 mod keys;
+mod lasting;
 mod permissions;
 mod record;
 mod reply;
@@ -20,7 +21,8 @@ pub(crate) use inspect::INSPECT_SHA;
 pub(crate) use inspect::{Condition, Depth, Inspection, Query, Snapshot};
 #[cfg(test)]
 pub(crate) use keys::slot_of;
-pub(crate) use keys::{Claim, RESERVED_PREFIX, SLOTS, slot_in, slot_of_table, tag_of};
+pub(crate) use keys::{Claim, Privilege, RESERVED_PREFIX, SLOTS, slot_in, slot_of_table, tag_of};
+pub(crate) use lasting::{Change, Hold, Receipt, RunRecord, Verdict};
 pub(crate) use permissions::ACL_FIX;
 pub(crate) use record::Record;
 use redis::Cmd;
@@ -44,14 +46,14 @@ macro_rules! script {
     ($first_line:literal, $main:literal and $($own:literal),+) => {
         script!($first_line, $main, [
             "call", "messages", "record", "tables", "epoch", "ledger", "settings", "mirror", "holders", "queue", "lock",
-            "slot", "sweep", "chores", $($own,)+ $main
+            "slot", "sweep", "chores", "notes", $($own,)+ $main
         ])
     };
 }
 
 pub(crate) const BATCH_SCRIPT: &str =
     script!("#!lua flags=allow-oom,allow-cross-slot-keys", "batch" and "bulk", "operations");
-pub(crate) const INSPECT_SCRIPT: &str = script!("-- no flags", "inspect" and "look", "tend");
+pub(crate) const INSPECT_SCRIPT: &str = script!("-- no flags", "inspect" and "look", "tend", "lasting");
 const FENCE_SCRIPT: &str = include_str!("lua/fence.lua");
 
 /// What the witnesses last said of the node that a call goes to.
@@ -128,6 +130,10 @@ impl Store {
             *digit = b"0123456789abcdef"[(serial >> (4 * place)) as usize & 15];
         }
         id
+    }
+
+    pub fn id_text(&self, serial: u64) -> String {
+        String::from_utf8_lossy(&self.id(serial)).into_owned()
     }
 
     /// The key of the table that keeps the locks of `slot`.

@@ -9,7 +9,7 @@ use crate::settings::Topology;
 pub(crate) const ACL_FIX: &str = "give the user the lock keys, as ~lock:*, and this rule: \
     ~leasehold:* &leasehold:* +info +time +script|load +evalsha +eval +subscribe \
     +publish +pubsub|numsub +get +mget +set +del +exists +pttl +pexpireat +hget +hmget +hset +hdel \
-    +hrandfield +hincrbyfloat +zadd +zrem +zscore +zrange +zremrangebyscore +scan +hscan +select \
+    +hrandfield +hincrbyfloat +zadd +zrem +zscore +zrange +zremrangebyscore +scan +hscan +wait +select \
     +asking +cluster|nodes +cluster|info";
 
 /// Each must be whole: up to 7.4 at least, Redis looks for their keys without checking the number of arguments.

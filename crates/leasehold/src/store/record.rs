@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use crate::Mode;
+use crate::{HolderState, Mode};
+
+/// What the id of a finished run's record begins with.
+const FINISHED: &str = "0000000000000001";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Record {
@@ -10,6 +13,7 @@ pub(crate) struct Record {
     /// A quorum node's offer, which no caller has seen.
     pub offered: bool,
     pub revoked: bool,
+    pub state: HolderState,
     pub mode: Mode,
     pub token: u64,
     pub since_ms: u64,
@@ -20,6 +24,10 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    pub fn is_reservation(&self) -> bool {
+        self.state == HolderState::Reserved && self.mode == Mode::Exclusive
+    }
+
     pub fn decode(text: &str) -> Option<Self> {
         let fields: Vec<&str> = text.splitn(11, ' ').collect();
         let ["lh2", owner, state, mode, _epoch, token, since_ms, expires_ms, pid, host, label] = fields[..] else {
@@ -29,6 +37,11 @@ impl Record {
             id: format!("lh2 {owner}"),
             offered: state == "o",
             revoked: state == "r",
+            state: match state {
+                "p" if owner.starts_with(FINISHED) => HolderState::Finished,
+                "p" => HolderState::Reserved,
+                _ => HolderState::Running,
+            },
             mode: Mode::from_code(mode)?,
             token: token.parse().ok()?,
             since_ms: since_ms.parse().ok()?,

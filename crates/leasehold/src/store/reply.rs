@@ -5,6 +5,7 @@ use std::time::Duration;
 use redis::Value;
 
 use super::{Batch, Verb};
+use crate::Token;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
@@ -96,7 +97,7 @@ impl Reply {
 }
 
 fn is_grant(token: u64, span: u32) -> bool {
-    (1..1 << 53).contains(&token) && span > 0
+    (1..Token::LIMIT).contains(&token) && span > 0
 }
 
 impl Outcome {

@@ -47,6 +47,7 @@ fn codes_are_as_documented() {
         (Error::OutcomeUnknown { message: message(), source: None }, "outcome_unknown"),
         (Error::Overloaded { limit: 1 }, "overloaded"),
         (Error::Exhausted { message: message(), source: None }, "exhausted"),
+        (Error::NotReserved { name: message(), token: 1.into() }, "not_reserved"),
         (Error::Closed, "closed"),
     ];
     for (error, code) in errors {
@@ -54,4 +55,5 @@ fn codes_are_as_documented() {
     }
     let losses = [Loss::Expired, Loss::Taken, Loss::Revoked, Loss::Closed, Loss::Forked, Loss::Released];
     assert_eq!(losses.map(Loss::code), ["expired", "taken", "revoked", "closed", "forked", "released"]);
+    assert_eq!(Loss::Overtime.code(), "overtime");
 }

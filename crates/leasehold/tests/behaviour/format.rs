@@ -1,12 +1,14 @@
 //! What a release has stored must open in every later one, so the values here are never edited. Add a test for a new
 //! format beside them.
 
-use leasehold::{Client, Error, Mode};
+use std::time::{Duration, SystemTime};
+
+use leasehold::{Client, Error, HolderState, Mode, Run, Turn};
 
 use crate::support::*;
 use crate::{joined, wait_for_mutex};
 
-on_topologies! { [single], World::steady: format_1_keeps_its_holders_tokens_and_fence_marks, format_2_opens_whole }
+on_topologies! { [single], World::steady: format_1_keeps_its_holders_tokens_and_fence_marks, format_2_opens_whole, what_outlasts_a_process_opens_and_is_written_alike }
 
 const FAR: &str = "4102444800000";
 const TOKEN_MARK: u64 = 4_000_000_000_000_000;
@@ -98,4 +100,43 @@ async fn format_2_opens_whole(world: World) {
     assert!(joined(waiter).await.token().get() > TOKEN_MARK);
     let long = Client::connect(world.url_with("grace=3s")).await.unwrap().mutex("other").try_lock().await;
     assert!(matches!(long, Err(Error::UnsafeMix { .. })), "{long:?}");
+}
+
+/// A reservation, a finished run and both kinds of note, from an epoch that has ended.
+async fn what_outlasts_a_process_opens_and_is_written_alike(world: World) {
+    let (node, table) = (world.node(0), "leasehold:{0}:epoch:lock:");
+    let parked =
+        |client: u8| format!("lh2 {client:016x}00060a24181e4007 p x 77 1700000000000007 1700000000000 {FAR} 42 web-1 ");
+    for (field, value) in [
+        ("head", "2 0123456789abcdef  77 1 open".to_owned()),
+        ("lock:deploy", parked(0) + "build 7"),
+        ("lock:hourly", parked(1)),
+        ("leasehold:{run}lock:job", format!("{FAR} 1600000000000 1700000000000 2500 3 9 web-1")),
+        ("leasehold:{counts}lock:exports", format!("{FAR} 2 5")),
+    ] {
+        node.run(&["HSET", table, field, &value]);
+    }
+
+    let (client, century) = (world.client().await, Duration::from_secs(100 * 365 * 24 * 3600));
+    let [deploy, hourly] = &client.list("*").await.unwrap()[..] else { panic!("two names are in use") };
+    assert_eq!((deploy.holders[0].state, &*deploy.holders[0].label), (HolderState::Reserved, "build 7"));
+    assert_eq!((hourly.holders.len(), hourly.finished.len()), (0, 1));
+    for name in ["deploy", "hourly"] {
+        assert!(client.mutex(name).try_lock().await.unwrap().is_none());
+    }
+    let run = client.status("job").await.unwrap().last_run.unwrap();
+    assert_eq!((&*run.host, run.duration.as_millis(), run.exit_status, run.token.get()), ("web-1", 2500, 3, 9));
+    assert_eq!(run.began, SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000));
+    assert!(matches!(client.once("job", century).begin().await, Ok(Turn::Done)));
+    let _permit = client.semaphore("exports", 5).acquire().await.unwrap();
+    assert!(client.semaphore("exports", 2).try_acquire().await.unwrap().is_none());
+
+    // Earlier clients of format 2 keep out of a name for its state `p`, in any epoch.
+    let stored = |field: &str| node.query::<String>(&["HGET", table, field]);
+    let guard = client.mutex("deploy").reservation(1_700_000_000_000_007.into()).resume().await.unwrap();
+    let token = guard.reserve(century).await.unwrap().token().get();
+    assert!(stored("lock:deploy").starts_with(&format!("lh2 {token:032x} p x ")));
+    let run = Run::new(client.mutex("daily").lock().await.unwrap(), century).unwrap();
+    run.finish_and_stay_busy(3).await.unwrap();
+    assert!(stored("lock:daily").starts_with(&format!("lh2 {:016x}{:016x} p x ", 1, run.token().get())));
 }

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use leasehold::{Error, Mode};
@@ -10,6 +11,7 @@ on_topologies! { [single, sentinel, cluster], World::steady:
     never_more_permits_than_exist,
     permits_are_granted_in_arrival_order,
     a_wrong_count_is_a_clear_error,
+    the_count_can_be_changed_under_load,
     a_silent_holders_permits_return_by_themselves,
 }
 on_topologies! { [quorum], World::steady: a_quorum_refuses_a_semaphore }
@@ -72,6 +74,37 @@ async fn a_wrong_count_is_a_clear_error(world: World) {
     assert!(client.rwlock("exports").try_read().await.unwrap().is_none());
     drop(permit);
     assert!(client.semaphore("exports", 1_000_000).try_acquire_many(1_000_000).await.unwrap().is_some());
+}
+
+async fn the_count_can_be_changed_under_load(world: World) {
+    let (old, new) = (world.client().await, world.client().await);
+    let (room, stop) = (Arc::new(Room::default()), Arc::new(AtomicBool::new(false)));
+    let load = [(); 4].map(|()| {
+        let (exports, room, stop) = (old.semaphore("exports", 2), Arc::clone(&room), Arc::clone(&stop));
+        spawn(async move {
+            while !stop.load(Ordering::SeqCst) {
+                let permit = exports.acquire().await?;
+                room.visit(permit.token().get(), 2).await;
+            }
+            Ok(())
+        })
+    });
+    let exports = new.semaphore("exports", 5).changing_from(2);
+    for _ in 0..50 {
+        let permits = soon(exports.acquire_many(3)).await.unwrap();
+        room.visit(permits.token().get(), 1).await;
+    }
+    stop.store(true, Ordering::SeqCst);
+    for task in load {
+        joined(task).await;
+    }
+
+    let _all = [soon(exports.acquire_many(4)).await.unwrap(), soon(exports.acquire()).await.unwrap()];
+    for accident in [new.semaphore("exports", 3), new.semaphore("exports", 3).changing_from(2)] {
+        assert!(matches!(accident.acquire().await, Err(Error::PermitMismatch { .. })));
+    }
+    assert!(old.semaphore("exports", 2).try_acquire().await.unwrap().is_none());
+    assert!(matches!(exports.changing_from(0).acquire().await, Err(Error::Invalid { .. })));
 }
 
 async fn a_silent_holders_permits_return_by_themselves(world: World) {

@@ -11,10 +11,10 @@ async fn a_status_has_the_commands_json_and_is_read_back(world: World) {
     let status = client.status("exports").await.unwrap();
     let holder = &status.holders[0];
     let expected = json!({
-        "name": "exports",
+        "name": "exports", "prefix": "lock:", "finished": [], "last_run": null,
         "holders": [{
             "token": guard.token().get(), "mode": "permits", "permits": { "taken": 2, "of": 3 },
-            "host": holder.host, "pid": std::process::id(), "label": "big", "revoked": false,
+            "host": holder.host, "pid": std::process::id(), "label": "big", "revoked": false, "state": "running",
             "age_ms": holder.age.as_millis(), "time_left_ms": holder.time_left.as_millis(),
         }],
         "waiters": [], "waiter_count": 0, "foreign": null, "grace_left_ms": null,

@@ -5,7 +5,7 @@ use leasehold_testbed::{Node, Snapshot};
 
 use crate::crew::{KEY, NAME};
 use crate::scene::Scene;
-use crate::support::{soon, until};
+use crate::support::{soon, until, until_status};
 
 on_topologies!(all, Scene::patient: holders_reclaim_after_an_empty_restart, holders_reclaim_after_an_old_snapshot);
 on_topologies!(all, Scene::brief: holders_reclaim_after_a_flush, cut_off_holders_stop_before_grants_after_a_flush);
@@ -14,6 +14,7 @@ on_topologies!(all, Scene::roomy:
     cut_off_holders_stop_before_grants_after_an_empty_restart,
     cut_off_holders_stop_before_grants_after_an_old_snapshot,
 );
+on_topologies!([single, quorum], Scene::brief: a_holders_age_survives_a_restart);
 on_topologies!([single], Scene::brief: flush_that_is_still_freeing_memory_starts_a_grace_period);
 
 fn restart_empty(scene: &Scene) {
@@ -78,4 +79,14 @@ async fn flush_that_is_still_freeing_memory_starts_a_grace_period(scene: Scene) 
     let attempt = rival.mutex(NAME).try_lock().await;
     assert!(matches!(attempt, Err(Error::Recovering { .. })), "{attempt:?}");
     soon(flushing).await.unwrap();
+}
+
+async fn a_holders_age_survives_a_restart(scene: Scene) {
+    let (client, age) = (scene.client("holder").await, scene.lease / 2);
+    let _guard = soon(client.mutex(NAME).lock()).await.unwrap();
+    until_status(&client, NAME, |status| status.holders[0].age > age + age / 10).await;
+    restart_empty(&scene);
+    until_status(&client, NAME, |status| !status.holders.is_empty()).await;
+    let shown = client.status(NAME).await.unwrap().holders[0].age;
+    assert!((age..age * 60).contains(&shown), "{shown:?}");
 }

@@ -14,6 +14,7 @@
 //! | 18 | `quorum` | a quorum's servers die |
 //! | 19 | `clocks` | wall clocks jump or differ |
 //! | 27 | `evidence` | a loss leaves no trace in `INFO` |
+//! | | `lasting` | a reservation or a run's record meets a failover, old data or eviction |
 //! | | `deadlines` | a call must end, or wait, while Redis is frozen or fails over |
 //! | 10 | `waiters` | a waiter is dead, half cut off or too far away to use its grant |
 //!
@@ -35,6 +36,7 @@ mod eviction;
 mod evidence;
 mod failover;
 mod holders;
+mod lasting;
 mod messages;
 mod migration;
 mod mixed;

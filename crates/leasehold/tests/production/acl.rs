@@ -68,7 +68,8 @@ async fn the_documented_rule_is_enough(world: World) {
     }
     world.flush();
     until(async || world.query("lock:job", &["EXISTS", "lock:job"])).await;
-    guard.unlock().await.unwrap();
+    world.wait_until_healthy();
+    guard.reserve(DEADLINE).await.unwrap().release().await.unwrap();
     assert_eq!(pair.failures().await, []);
     world.run("lock:theirs", &["SET", "lock:theirs", "another kind of client"]);
     assert!(pair.first.status("theirs").await.unwrap().foreign.is_some());
@@ -89,6 +90,7 @@ async fn the_documented_rule_is_enough(world: World) {
         let expected = |permission: &&str| match stops(permission, Topology::Single) {
             Stops::OtherDatabases => false,
             _ if *permission == "+hscan" => true,
+            _ if *permission == "+wait" => world.topology() == Topology::Cluster,
             _ if *permission == "+hincrbyfloat" => world.topology() == Topology::Single,
             need => matches!(need, Stops::Nothing) == (world.topology() == Topology::Cluster),
         };
@@ -113,7 +115,7 @@ fn stops(permission: &str, topology: Topology) -> Stops {
         LOCK_KEYS => Stops::EveryLock,
         "+scan" => Stops::Only(Feature::List),
         "+select" if !cluster => Stops::OtherDatabases,
-        "+select" | "+hincrbyfloat" | "+hscan" => Stops::Nothing,
+        "+select" | "+hincrbyfloat" | "+hscan" | "+wait" => Stops::Nothing,
         "+asking" | "+cluster|nodes" | "+cluster|info" if !cluster => Stops::Nothing,
         _ => Stops::Connecting,
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use leasehold_testbed::Topology;
 use metrics::{
-    Counter, CounterFn, Gauge, Histogram, HistogramFn, Key, KeyName, Metadata, Recorder, SharedString, Unit,
+    Counter, CounterFn, Gauge, GaugeFn, Histogram, HistogramFn, Key, KeyName, Metadata, Recorder, SharedString, Unit,
 };
 
 use crate::isolation::alone;
@@ -40,6 +40,20 @@ impl CounterFn for Series {
     }
 }
 
+impl GaugeFn for Series {
+    fn increment(&self, value: f64) {
+        self.record(value);
+    }
+
+    fn decrement(&self, value: f64) {
+        self.record(-value);
+    }
+
+    fn set(&self, _: f64) {
+        panic!("{} would overwrite the counts of other clients", self.0);
+    }
+}
+
 struct Samples;
 
 impl Recorder for Samples {
@@ -53,8 +67,8 @@ impl Recorder for Samples {
         Counter::from_arc(Series::of(key))
     }
 
-    fn register_gauge(&self, _: &Key, _: &Metadata<'_>) -> Gauge {
-        Gauge::noop()
+    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
+        Gauge::from_arc(Series::of(key))
     }
 
     fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
@@ -80,12 +94,16 @@ fn waits_holds_losses_reclaims_and_grace_are_measured() {
         let (guard, mutex) = (client.mutex("job").lock().await.unwrap(), other.mutex("job"));
         let waiter = tokio::spawn(async move { mutex.lock().await?.unlock().await });
         until_waiters(&client, "job", 1).await;
-        tokio::time::sleep(WORK).await;
+        let gauges =
+            || ["held", "waiting"].map(|name| samples(&format!("leasehold_{name} mode=exclusive")).iter().sum::<f64>());
+        assert!(client.mutex("job").try_lock().await.unwrap().is_none());
+        tokio::time::timeout(WORK, client.mutex("job").lock()).await.unwrap_err();
+        assert_eq!((gauges(), samples("leasehold_refusals_total reason=busy")), ([1.0, 1.0], vec![1.0]));
         guard.unlock().await.unwrap();
         soon(waiter).await.unwrap().unwrap();
         let (waits, holds) =
             (samples("leasehold_wait_seconds mode=exclusive"), samples("leasehold_hold_seconds mode=exclusive"));
-        assert_eq!((waits.len(), holds.len()), (2, 2));
+        assert_eq!((waits.len(), holds.len(), gauges()), (2, 2, [0.0; 2]));
         assert!([waits[1], holds[0]].iter().all(|time| (WORK.as_secs_f64()..30.0).contains(time)), "{waits:?}");
 
         drop(client.semaphore("exports", 2).acquire().await.unwrap());
@@ -93,13 +111,15 @@ fn waits_holds_losses_reclaims_and_grace_are_measured() {
         world.flush();
         until(async || samples("leasehold_reclaims_total") == [1.0]).await;
         assert_eq!(samples("leasehold_grace_periods_total"), [1.0; 2]);
+        client.mutex("job").try_lock().await.unwrap_err();
+        assert_eq!(samples("leasehold_refusals_total reason=recovering"), [1.0]);
         world.run("lock:catalog", &["SET", "lock:catalog", "theirs"]);
         soon(guard.lost()).await;
         drop(guard);
         until(async || samples("leasehold_losses_total reason=taken") == [1.0]).await;
 
         let series: Vec<String> = SAMPLES.lock().unwrap().keys().cloned().collect();
-        assert_eq!(series.len(), 9, "three modes for each time, and three counters: {series:?}");
+        assert_eq!(series.len(), 17, "three modes for each time and gauge, and five counters: {series:?}");
         for series in series {
             assert!(["job", "exports", "catalog"].iter().all(|name| !series.contains(name)), "{series}");
             let metric = series.split(' ').next().unwrap();

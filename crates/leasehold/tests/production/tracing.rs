@@ -39,6 +39,31 @@ fn grace_and_loss_are_logged() {
     });
 }
 
+#[test]
+fn a_wait_for_ones_own_hold_is_a_warning() {
+    alone(async {
+        let (log, world) = (Log::capture(), World::steady(Topology::Single));
+        let client = world.client().await;
+        let wait = async |mutex: leasehold::Mutex| assert!(mutex.try_lock_for(LEASE).await.unwrap().is_none());
+        let _held = client.mutex("by another task").lock().await.unwrap();
+        let innocent = tokio::spawn(wait(client.mutex("by another task")));
+        let mutex = client.mutex("by a task");
+        let task = tokio::spawn(async move { mutex.run(|_| wait(mutex.clone())).await });
+        let mutex = leasehold::blocking::Client::connect(world.address()).unwrap().mutex("by a thread");
+        std::thread::spawn(move || mutex.run(|_| mutex.try_lock_for(LEASE).map(drop)))
+            .join()
+            .unwrap()
+            .unwrap()
+            .unwrap();
+        task.await.unwrap().unwrap();
+        innocent.await.unwrap();
+        for name in ["by a task", "by a thread"] {
+            log.until_line(&["WARN", "holds itself", name]).await;
+        }
+        assert!(!log.has_line(&["WARN", "by another task"]), "{}", log.text());
+    });
+}
+
 /// Row 30.
 #[test]
 fn a_log_that_nobody_reads_stops_no_renewal_and_hides_no_loss() {

@@ -36,6 +36,10 @@ pub(super) struct Holding {
     passes: u32,
     turn_ends: Time,
     trust: Time,
+    /// When its caller's longest hold ends.
+    limit: Time,
+    /// Its guard has ended, and a call is about to take the place of its record.
+    parting: bool,
     /// The node whose word the trust last rested on.
     primary: Primary,
     holds: PerCopy<Hold>,
@@ -43,10 +47,15 @@ pub(super) struct Holding {
     loss: Option<Loss>,
 }
 
+fn limit_of(claim: &Claim, granted: Time) -> Time {
+    claim.longest_hold.map_or(Time::NEVER, |longest| granted + longest)
+}
+
 impl Holding {
-    pub fn new(grant: Grant, trust: Time, holds: PerCopy<Hold>, now: Time) -> Self {
+    pub fn new(claim: &Claim, grant: Grant, trust: Time, holds: PerCopy<Hold>, now: Time) -> Self {
         let (tokens, primary) = (grant.tokens, grant.confirmation.request.primary);
-        Self { tokens, passes: 0, turn_ends: now + LONGEST_TURN, trust, primary, holds, revoked: false, loss: None }
+        let (turn_ends, limit) = (now + LONGEST_TURN, limit_of(claim, now));
+        Self { tokens, passes: 0, turn_ends, trust, limit, parting: false, primary, holds, revoked: false, loss: None }
     }
 
     pub fn tokens(&self) -> Tokens {
@@ -68,7 +77,18 @@ impl Holding {
 
     /// Why the guard is not valid at `now`, if it is not.
     pub fn loss(&self, now: Time) -> Option<Loss> {
-        self.loss.or(self.has_run_out(now).then_some(Loss::Expired))
+        let overtime = self.is_overtime(now).then_some(Loss::Overtime);
+        self.loss.or(overtime).or(self.has_run_out(now).then_some(Loss::Expired))
+    }
+
+    /// Whether its longest hold has ended, and did so before its trust.
+    fn is_overtime(&self, now: Time) -> bool {
+        self.limit <= now.min(self.trust)
+    }
+
+    /// When the guard turns invalid, unless a renewal is confirmed first.
+    pub fn valid_until(&self) -> Time {
+        self.trust.min(self.limit)
     }
 
     /// Trust is extended only while this is false, so once it is true it stays so.
@@ -76,9 +96,9 @@ impl Holding {
         now >= self.trust
     }
 
-    /// Until when nobody else can be granted. A revoked holder keeps its record, and so its trust.
+    /// Until when nobody else can be granted. A holder that is only told to stop keeps its record, and so its trust.
     pub fn trust(&self) -> Time {
-        if matches!(self.loss, None | Some(Loss::Revoked)) { self.trust } else { Time::ZERO }
+        if matches!(self.loss, None | Some(Loss::Revoked | Loss::Overtime)) { self.trust } else { Time::ZERO }
     }
 
     /// Keeps the first reason.
@@ -86,15 +106,19 @@ impl Holding {
         self.loss.get_or_insert(loss);
     }
 
+    pub fn part(&mut self) {
+        self.parting = true;
+    }
+
     /// Whether the next caller of this process can have it with no round trip.
     pub fn may_pass(&self, lease: Duration, now: Time) -> bool {
-        let turn_lasts = self.passes + 1 < self.tokens.span && now < self.turn_ends;
+        let turn_lasts = self.passes + 1 < self.tokens.span && now < self.turn_ends && !self.parting;
         turn_lasts && self.loss.is_none() && trust::is_enough(self.trust, lease, now)
     }
 
     /// Returns the next caller's token.
-    pub fn pass(&mut self) -> u64 {
-        self.passes += 1;
+    pub fn pass(&mut self, claim: &Claim, now: Time) -> u64 {
+        (self.passes, self.limit) = (self.passes + 1, limit_of(claim, now));
         self.token()
     }
 
@@ -139,17 +163,20 @@ impl Holding {
         let missing = self.holds.iter().filter(|hold| matches!(hold, Hold::Missing(_))).count();
         let ran_out = self.has_run_out(view.now);
         self.loss = match (ran_out, self.revoked, missing > view.topology.spare()) {
+            _ if self.is_overtime(view.now) => Some(Loss::Overtime),
             (true, ..) => Some(Loss::Expired),
             (_, true, _) => Some(Loss::Revoked),
             (.., true) => Some(Loss::Taken),
             _ => None,
         };
         if let Some(loss) = self.loss {
-            return Review::Lost(loss);
+            // A renewal that crosses the call of a parting holder finds no record, which is no news.
+            return if self.parting { self.review(claim, view) } else { Review::Lost(loss) };
         }
         let latest = self.extend_trust(claim, view);
         let needs_round = latest.is_some_and(|latest| !latest.has_fresh_round(claim.lease, view.witnesses));
-        Review::Pending { until: if self.trust > view.now { self.trust } else { Time::NEVER }, needs_round }
+        let until = self.valid_until();
+        Review::Pending { until: if until > view.now { until } else { Time::NEVER }, needs_round }
     }
 
     /// Returns a confirmation that counts, if any does.

@@ -130,6 +130,11 @@ impl Ticket {
         self.holding().map_or(Time::ZERO, Holding::trust)
     }
 
+    /// When its caller's guard turns invalid, unless a renewal is confirmed first.
+    pub fn valid_until(&self) -> Time {
+        self.holding().map_or(Time::ZERO, Holding::valid_until)
+    }
+
     /// Whether a client that ends has to wait for it.
     pub fn awaits_release(&self, view: &View<'_>) -> bool {
         matches!(&self.stage, Stage::Leaving(leaving) if !leaving.is_finished(self.claim.slot, view))
@@ -182,7 +187,9 @@ impl Ticket {
         let Stage::Holding(holding) = &mut self.stage else { return None };
         let first =
             holding.may_pass(self.claim.lease, view.now).then(|| view.callers.first_in_line(&self.claim.key))??;
-        self.claim.passes_to(view.callers.claim(first)).then(|| (*self.caller.insert(first), holding.pass()))
+        self.claim
+            .passes_to(view.callers.claim(first))
+            .then(|| (*self.caller.insert(first), holding.pass(&self.claim, view.now)))
     }
 
     /// Holds on other terms from now on.
@@ -194,6 +201,13 @@ impl Ticket {
     pub fn lose(&mut self, loss: Loss) {
         if let Stage::Holding(holding) = &mut self.stage {
             holding.lose(loss);
+        }
+    }
+
+    /// Goes on renewing for a guard that has ended, until a call has taken the place of its record.
+    pub fn part(&mut self) {
+        if let Stage::Holding(holding) = &mut self.stage {
+            holding.part();
         }
     }
 

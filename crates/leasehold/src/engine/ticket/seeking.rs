@@ -15,7 +15,7 @@ use crate::engine::callers::End;
 use crate::engine::quorum::{self, Agreement, Grant, SplitVote, Tokens};
 use crate::engine::trust::{self, Confirmation, SentRequest};
 use crate::engine::view::View;
-use crate::store::{Claim, Outcome, Verb};
+use crate::store::{Claim, Outcome, Privilege, Verb};
 use crate::telemetry::Event;
 use crate::time::Time;
 use crate::{Error, Mode};
@@ -152,6 +152,10 @@ impl Seeking {
                 let asked = if let Mode::Permits { of, .. } = claim.mode { of } else { 0 };
                 failed(Error::PermitMismatch { name: claim.name().to_owned(), asked, in_use: permits })
             }
+            (Outcome::Lost, Verb::Acquire { .. }) => failed(match claim.privilege {
+                Some(Privilege::Resume { token }) => claim.not_reserved(token),
+                _ => Error::odd_reply(),
+            }),
             // An offer was revoked, or displaced before its token was written back.
             (outcome, _) => {
                 self.revoked |= *outcome == Outcome::Revoked;
@@ -215,7 +219,7 @@ impl Seeking {
             AcquireState::Busy { .. } => Hold::Awaited { since: view.now },
             _ => Hold::Unconfirmed,
         };
-        (trust > view.now).then(|| Holding::new(grant, trust, self.states.iter().map(hold).collect(), view.now))
+        (trust > view.now).then(|| Holding::new(claim, grant, trust, self.states.iter().map(hold).collect(), view.now))
     }
 
     /// What follows while there is no usable grant.

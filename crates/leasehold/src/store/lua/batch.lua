@@ -5,7 +5,8 @@
 --         in Cluster, each operation's tag;
 --         for each run of like operations: length, terms;
 --         for each stretch of operations with one id: length, and the id with any token appended.
--- terms   <verb> <mode> <lease or parking time, ms> <span> <epoch last seen> <label>
+-- terms   <verb> <mode> <lease or parking time, ms> <span> <epoch last seen> <privilege> <label>
+--         An acquire's privilege is r<token> to resume, c<former count>, or j to join readers. Otherwise it is -.
 -- Reply   the longest closed_ms; token; span; the table's epoch or why it was refused, in Cluster for each operation;
 --         then { index, outcome, ... } as in operations.lua, or { index, 'unsafe', lease_ms, grace_ms }.
 --         An operation that is not listed was renewed, released, or granted with that token.
@@ -21,10 +22,12 @@ local IN_BULK = { wait = Bulk.acquire, try = Bulk.acquire, renew = Bulk.renew, c
   release = Bulk.release }
 
 local function read_terms(call, text)
-  local verb, mode, ms, span, seen_epoch, label_at = string.match(text, '^(%S+) (%S+) (%d+) (%d+) (%d+) ()')
+  local verb, mode, ms, span, seen_epoch, privilege, label_at =
+    string.match(text, '^(%S+) (%S+) (%d+) (%d+) (%d+) (%S+) ()')
   local quorum = Call.has(call, 'q')
   return {
     verb = verb, mode = mode, ms = tonumber(ms), span = tonumber(span), seen_epoch = seen_epoch,
+    privilege = privilege ~= '-' and { kind = string.sub(privilege, 1, 1), number = string.sub(privilege, 2) },
     who = call.process .. ' ' .. string.sub(text, label_at), expires_text = Call.digits(call.now_ms + ms),
     renews = IN_BULK[verb] == Bulk.renew, quorum = quorum, granted_state = quorum and 'o' or 'h', verdicts = {},
     granted = false, granted_id = false, granted_epoch = false, -- the last record that bulk.lua has granted

@@ -34,7 +34,12 @@ end
 
 -- Tokens rise, and ids differ, for each name. So different names can share both, and with them the whole record.
 function Bulk.acquire(call, batch, tbl, terms, first, last)
-  if not batch.token then
+  if terms.privilege then
+    for index = first, last do
+      leave_over(batch, index, tbl, terms)
+    end
+    return
+  elseif not batch.token then
     batch.token, batch.span = Tables.take_tokens(call, tbl, batch.widest_span)
   end
   Tables.note_tokens(call, tbl, batch.token, batch.span)

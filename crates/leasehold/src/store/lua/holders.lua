@@ -8,6 +8,7 @@
 --                             <queue_until> <watched_until>
 -- leasehold:{<seat>}<key>   the id in each further seat. No lock's key may begin like this
 -- leasehold:{<id>}<key>     <seat> <record>
+-- leasehold:{<word>}<key>   see notes.lua
 --
 -- A `lock` is a name while a call works on it: its table, its key, the record in seat 1, and the summary's fields.
 --   count       how many seats are taken
@@ -207,6 +208,21 @@ end
 function Holders.find(call, lock, id)
   local record = Holders.read(lock, id)
   return record and not drop_if_over(call, lock, record) and record or nil
+end
+
+-- The reservation with `token`, if it has not ended. What unlock_after leaves counts as one.
+function Holders.reservation(call, lock, token)
+  local first = lock.first
+  local lingers = Record.is_parked_alone(first) and first.token == token and first.id ~= Record.finished_id(token)
+  return Holders.find(call, lock, lingers and first.id or Record.reservation_id(token))
+end
+
+-- A caller has seen a guard with `token`, so a parked exclusive record with a lower one has ended. It has been resumed,
+-- has come back from old data, or its release missed this node. Call this first, as it moves other records.
+function Holders.supersede(lock, token)
+  if Record.is_parked_alone(lock.first) and lock.first.token < token then
+    Holders.remove(lock, lock.first)
+  end
 end
 
 local function check(call, lock, record)

@@ -3,9 +3,9 @@
 --
 -- ARGV    the header of call.lua; a verb; its argument; "<watcher's id> <ms>" to hear of changes for that long, or
 --         nothing; then for a verb of tend.lua the tags, and otherwise for each name: lock key, tag
--- verbs   those of tend.lua and look.lua, and `probe`, which reads the table's own fields alone
+-- verbs   those of tend.lua, look.lua and lasting.lua, and `probe`, which reads the table's own fields alone
 -- Reply   that of tend.lua, or the server's time in ms and then for each name either stale | moved | deferred, or
---         { table, foreign (0 or 1), its ms left, { holder }, { waiter }, unread, extra }
+--         { table, foreign (0 or 1), its ms left, { holder }, { waiter }, unread, extra, last run }
 -- table   { closed_ms, longest lease, shortest grace or 0, condition }; inspect.rs explains the last
 
 local Call = require('call')
@@ -17,6 +17,7 @@ local Tables = require('tables')
 
 local ROOM, NAME_COST = 40 * 1024, 1536
 local WRITING_VERBS = { revoke = true, force = true, tend = true }
+local LASTING_VERBS = { reserve = true, finish = true, extend = true, unreserve = true, spread = true }
 
 local function describe_table(call, tbl)
   local longest, shortest = Settings.extremes(tbl.settings, call.now_ms, call.now_ms)
@@ -33,14 +34,22 @@ local function look_at_name(call, tbl, key, request)
     local id, ms = string.match(request.watcher, '^(.*) (%d+)$')
     Lock.watch(call, lock, id, tonumber(ms))
   end
-  require('look')[request.verb](call, lock, snapshot, request.argument)
+  if request.lasts then
+    local verdict = require('lasting')[request.verb](call, lock, request.argument)
+    snapshot.extra = { verdict, redis.call('INFO', 'replication') }
+  end
+  require('look')[request.lasts and 'sole' or request.verb](call, lock, snapshot, request.argument)
   if not call.only_looks then
     Lock.save(call, lock)
+  end
+  if request.lasts then
+    require('sweep').in_passing(call, tbl) -- a process that runs one job sends too few batches to sweep with them
   end
   local foreign = lock.mirror == 'foreign'
   return {
     describe_table(call, tbl), foreign and 1 or 0, foreign and redis.call('PTTL', key) or 0,
     snapshot.holders, snapshot.waiters, snapshot.unread, snapshot.extra,
+    require('notes').read(call, lock, 'run') or '',
   }
 end
 
@@ -51,7 +60,7 @@ local function probe(call, tbl)
   elseif tbl and tbl.unbegun and not call.write_error then
     tbl.untended = Chores.claim(call)
   end
-  return { describe_table(call, tbl or { closed_ms = 0, settings = '' }), 0, 0, {}, {}, 0, {} }
+  return { describe_table(call, tbl or { closed_ms = 0, settings = '' }), 0, 0, {}, {}, 0, {}, '' }
 end
 
 local function inspect(call, key, tag, request)
@@ -83,7 +92,8 @@ return function(argv)
   end
   local request = { verb = argv[Call.BODY], argument = argv[Call.BODY + 1], watcher = argv[Call.BODY + 2] }
   local places_at, reply = Call.BODY + 3, { call.now_ms }
-  call.only_looks = not WRITING_VERBS[request.verb] and request.watcher == ''
+  request.lasts = LASTING_VERBS[request.verb]
+  call.only_looks = not (WRITING_VERBS[request.verb] or request.lasts) and request.watcher == ''
   if request.verb == 'tend' or request.verb == 'names' then
     reply = require('tend')[request.verb](call, request.argument, { unpack(argv, places_at) })
   else

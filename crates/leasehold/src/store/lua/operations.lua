@@ -8,7 +8,6 @@
 
 local Holders = require('holders')
 local Lock = require('lock')
-local Messages = require('messages')
 local Queue = require('queue')
 local Record = require('record')
 local Tables = require('tables')
@@ -16,6 +15,9 @@ local Tables = require('tables')
 local max, min = math.max, math.min
 
 local DAY_MS = 86400000
+-- How long a semaphore's former count is still accepted, after the last acquire that named it.
+local CHANGE_OF_COUNT_MS = 3600000
+local RIVAL_RESUMES_MS = 20
 
 local Operations = {}
 
@@ -42,6 +44,43 @@ local function refuse(call, lock, terms, id, first_waiter)
   return outcome, look_again_ms(call, lock, first_waiter), lock.count == 1 and Record.encode(lock.first) or ''
 end
 
+-- The number that goes with the acquire's privilege, if it has one of this kind.
+local function privilege(terms, kind)
+  return terms.privilege and terms.privilege.kind == kind and terms.privilege.number
+end
+
+-- Whether an acquire has another count of permits than the holders, by accident. During a change on purpose the two
+-- counts take turns, since holders of different kinds never fit together.
+local function is_mismatch(call, lock, terms)
+  local _, count = Holders.weigh(terms.mode)
+  local in_use, former = lock.kind, privilege(terms, 'c')
+  if lock.counted > 0 and count ~= in_use and former ~= in_use and tonumber(count) and tonumber(in_use) then
+    local change = require('notes').read(call, lock, 'counts')
+    return change ~= count .. ' ' .. in_use and change ~= in_use .. ' ' .. count
+  elseif former then
+    require('notes').write(lock, 'counts', call.now_ms + CHANGE_OF_COUNT_MS, former .. ' ' .. count)
+  end
+end
+
+local function grant(call, lock, terms, id)
+  local token, span = Tables.take_tokens(call, lock.table, terms.span)
+  Holders.add(lock, Record.new(call, lock.table, terms, id, terms.granted_state, token))
+  return token, span
+end
+
+-- Grants beside a reservation, which stays until a caller has seen the grant. The reservation may have come back from
+-- old data, so this too waits until any later holder has had the grace period to say so.
+local function resume(call, lock, terms, id, token)
+  if not lock.table.open then
+    return 'closed', look_again_ms(call, lock), ''
+  elseif lock.mirror == 'foreign' or not Holders.reservation(call, lock, token) then
+    return 'lost'
+  elseif lock.count > 1 then
+    return 'busy', RIVAL_RESUMES_MS, ''
+  end
+  return 'granted', grant(call, lock, terms, id)
+end
+
 local function acquire(call, lock, terms, id)
   local tbl = lock.table
   if tbl.migrating then
@@ -56,20 +95,24 @@ local function acquire(call, lock, terms, id)
   elseif own then
     Holders.remove(lock, own)
   end
+  if privilege(terms, 'r') then
+    return resume(call, lock, terms, id, tonumber(terms.privilege.number))
+  end
 
   local first_waiter, unfinished = Queue.advance(call, lock, id)
   local fits = Holders.has_room(lock, terms.mode)
-  local _, kind = Holders.weigh(terms.mode)
+  if fits and lock.counted > 0 and privilege(terms, 'j') then
+    first_waiter = { id = id }
+  end
   if unfinished or not (checked or fits) then
     return 'deferred'
-  elseif lock.counted > 0 and kind ~= lock.kind and tonumber(kind) and tonumber(lock.kind) then
+  elseif is_mismatch(call, lock, terms) then
     return 'mismatch', tonumber(lock.kind)
   elseif not (tbl.open and fits) or lock.mirror == 'foreign' or first_waiter and first_waiter.id ~= id then
     return refuse(call, lock, terms, id, first_waiter)
   end
 
-  local token, span = Tables.take_tokens(call, tbl, terms.span)
-  Holders.add(lock, Record.new(call, tbl, terms, id, terms.granted_state, token))
+  local token, span = grant(call, lock, terms, id)
   if first_waiter then
     Queue.leave(call, lock, id)
     Queue.advance(call, lock)
@@ -92,7 +135,15 @@ local function make_room(call, lock, mode)
 end
 
 -- Without a record of this epoch it is a write-back, which goes beside older records and displaces none.
+--
+-- The exception is a parked record, which would outlast the grace period. Tokens tell which of the two came later. Only
+-- a renewal comes from a guard that a caller has seen.
 local function renew(call, lock, terms, id, token)
+  if Record.is_parked_alone(lock.first) and lock.first.token >= token then
+    return 'lost'
+  elseif terms.verb == 'renew' then
+    Holders.supersede(lock, token)
+  end
   local own = Holders.find(call, lock, id)
   local record, refusal = Record.renew(call, lock.table, terms, own, id, token)
   if not record or lock.mirror == 'foreign' then
@@ -121,10 +172,7 @@ local function park(call, lock, own, ms)
   if own.state ~= 'p' then
     Holders.amend(lock, own, { state = 'p', expires = call.now_ms + ms })
   end
-  local first_id = Queue.first_id(call, lock)
-  if first_id then
-    Messages.tell_ticket(call, first_id, lock.key, 'nudge') -- the hold may now end sooner than it expects
-  end
+  Queue.nudge_first(call, lock)
 end
 
 -- Ends a hold or a wait. With `terms.ms`, the hold is parked for that long instead.

@@ -31,6 +31,14 @@ function Queue.first_id(call, lock)
   return Queue.may_exist(call, lock) and redis.call('ZRANGE', Queue.order_key(lock), '0', '0')[1] or nil
 end
 
+-- For a hold that may now end sooner than the first waiter expects.
+function Queue.nudge_first(call, lock)
+  local id = Queue.first_id(call, lock)
+  if id then
+    Messages.tell_ticket(call, id, lock.key, 'nudge')
+  end
+end
+
 function Queue.read(lock, id)
   local text = redis.call('HGET', entries_key(lock), id)
   if text then
@@ -52,8 +60,13 @@ end
 -- A waiter that is already there keeps its place. Tokens rise, so they order the new arrivals.
 function Queue.join(call, lock, waiter, span)
   local order, entries = Queue.order_key(lock), entries_key(lock)
-  local text = string.format('%d %d %d ', call.request, span, call.grace_ms) .. Record.encode(waiter)
-  if redis.call('HSET', entries, waiter.id, text) == 1 or not redis.call('ZSCORE', order, waiter.id) then
+  local terms = string.format('%d %d %d ', call.request, span, call.grace_ms)
+  local is_new = redis.call('HSET', entries, waiter.id, terms .. Record.encode(waiter)) == 1
+  local arrived_us = not is_new and redis.call('ZSCORE', order, waiter.id)
+  if arrived_us then
+    waiter.since = math.min(waiter.since, math.floor(arrived_us / 1000))
+    redis.call('HSET', entries, waiter.id, terms .. Record.encode(waiter))
+  else
     redis.call('ZADD', order, Call.digits(Tables.take_tokens(call, lock.table, 1)), waiter.id)
   end
   lock.blocked = lock.blocked and lock.blocked.id ~= waiter.id and lock.blocked

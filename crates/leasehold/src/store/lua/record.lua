@@ -2,8 +2,11 @@
 --
 -- record   <id> <state> <mode> <epoch> <token> <since> <expires> <pid> <host> <label>
 -- id       lh2 <client><ticket>, 16 hex digits each
--- state    h held, o offered (quorum), r revoked, p parked by unlock_after, w waiting
+-- state    h held, o offered (quorum), r revoked, p parked, w waiting
 -- mode     x, s, or <taken>/<permits>
+--
+-- A parked record has no process behind it, and lasts to its own end. It is a reservation, what unlock_after leaves, or
+-- a finished run that keeps its name busy. The first and the last belong to no client, and have their token as ticket.
 
 local format, match, sub, tonumber = string.format, string.match, string.sub, tonumber
 
@@ -26,6 +29,23 @@ end
 -- Whether `text` is a record of this id. It is cheaper than decoding.
 function Record.belongs_to(text, id)
   return sub(text, 1, Record.ID_LENGTH) == id
+end
+
+local function id_by_token(client, token)
+  return format('lh2 %016x%010x%06x', client, (token - token % 2 ^ 24) / 2 ^ 24, token % 2 ^ 24)
+end
+
+function Record.reservation_id(token)
+  return id_by_token(0, token)
+end
+
+function Record.finished_id(token)
+  return id_by_token(1, token)
+end
+
+-- Whether a record is parked and exclusive. Then no holder with a lower token is left.
+function Record.is_parked_alone(record)
+  return record and record.state == 'p' and record.mode == 'x'
 end
 
 -- A record of this epoch that lasts one lease from now.
@@ -72,6 +92,8 @@ function Record.renew(call, tbl, terms, own, id, token)
   if own then
     record.since = own.since
     record.mode = own.mode == 'x' and terms.mode or own.mode -- a late renewal must not undo a downgrade
+  else
+    record.since = math.min(record.since, math.floor(token / 1000)) -- a token tells when it was given out
   end
   return record
 end

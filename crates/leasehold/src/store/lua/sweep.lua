@@ -30,6 +30,10 @@ local function sweep_field(call, tbl, field, value, bare)
     local seen_s = string.match(value, '^%d+ (%d+)$')
     return seen_s and call.now_ms / 1000 - seen_s > REMEMBER_CLIENTS_S and redis.call('HDEL', tbl.key, field)
   end
+  local note_until = string.find(field, '^leasehold:{%l+}') and string.match(value, '^%d+')
+  if note_until then
+    return tonumber(note_until) < call.now_ms and redis.call('HDEL', tbl.key, field)
+  end
   local key_at = string.match(field, '^leasehold:{.-}()')
   local record = Record.decode(value, key_at and string.match(value, '^%d+ ()'))
   if record and not Record.is_over(call, tbl, record) or key_at and not record then
