@@ -14,18 +14,21 @@ Examples:
   export LEASEHOLD_URL=redis://127.0.0.1
   leasehold run nightly-backup -- ./backup.sh   # wait for the lock, then run
   leasehold run -n report -c 'make | tee log'   # skip if it runs elsewhere
+  leasehold run --once 20h backup ./backup.sh   # on every machine; one succeeds
+  leasehold acquire --for 2h deploy             # hold a name across a pipeline
   leasehold status nightly-backup               # who holds it, and who waits
   leasehold doctor                              # check the deployment";
 
 const RUN_EXAMPLES: &str = "\
 Examples:
   leasehold run nightly-backup -- ./backup.sh
-  leasehold run -n -E 0 --min-interval 5m report ./report.sh
+  leasehold run --once 20h report ./report.sh
   leasehold run -w 10m --max-runtime 1h migrate -c './migrate up'
   leasehold run --permits 4 exports ./export.sh
 
 Exit status:
   the command's own, or 128 + signal, if it ran
+  0         --once found the job done
   75        busy (or the status given with -E)
   76        the lock was lost, and the command was stopped
   69        Redis is unreachable or unfit
@@ -35,9 +38,19 @@ Exit status:
   124       --max-runtime ran out
   126, 127  the command is not runnable, or was not found";
 
+const RESERVATION_EXAMPLES: &str = "\
+Example:
+  token=$(leasehold acquire --for 2h deploy)
+  leasehold extend --for 1h deploy \"$token\"
+  leasehold release deploy \"$token\"
+
+Exit status:
+  75  busy (or the status given with -E)
+  76  the token no longer holds the name, and nothing was changed";
+
 /// Run commands under a distributed lock on Redis, and see who holds it
 #[derive(Parser)]
-#[command(name = "leasehold", version, after_help = EXAMPLES)]
+#[command(name = "leasehold", version, args_override_self = true, after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     pub global: Global,
@@ -72,7 +85,24 @@ pub enum Action {
     #[command(override_usage = "leasehold run [OPTIONS] NAME [--] COMMAND [ARG...]
        leasehold run [OPTIONS] NAME -c 'SHELL LINE'")]
     Run(Run),
-    /// Show who holds a lock, and who waits for it
+    /// Reserve a name, with no process behind it, and print its token
+    ///
+    /// The reservation lasts until it is released or runs out, unless Redis loses its data.
+    #[command(after_help = RESERVATION_EXAMPLES)]
+    Acquire(Acquire),
+    /// Give a reservation another end
+    #[command(after_help = RESERVATION_EXAMPLES)]
+    Extend {
+        /// How long from now the reservation ends (90s, 2h)
+        #[arg(long = "for", value_name = "DURATION", value_parser = period, allow_hyphen_values = true)]
+        time: Duration,
+        #[command(flatten)]
+        reserved: Reserved,
+    },
+    /// End a reservation
+    #[command(after_help = RESERVATION_EXAMPLES)]
+    Release(Reserved),
+    /// Show who holds a lock, who waits for it, and its last run
     #[command(after_help = "Example:\n  leasehold status backup --json | jq '.holders[].host'")]
     Status {
         /// Name of the lock
@@ -100,7 +130,7 @@ pub enum Action {
     /// Revoke a lock, and wait until its holders have stopped
     #[command(after_help = "Example:\n  leasehold break nightly-backup")]
     Break {
-        /// Name of the lock
+        /// Name of one lock; not a pattern
         name: String,
         /// Free the name at once; the old holder may overlap with the next
         #[arg(long)]
@@ -133,25 +163,69 @@ pub struct Format {
 }
 
 #[derive(clap::Args)]
-pub struct Run {
-    /// Give up at once if the lock is busy
-    #[arg(short, long, conflicts_with = "wait")]
-    pub nonblock: bool,
+pub struct Waiting {
+    /// Give up at once if the lock is busy, even with --wait
+    #[arg(short, long, visible_aliases = ["nb", "nonblocking"])]
+    nonblock: bool,
     /// Give up after this long (5, 0.5, 90s, 2m) [default: wait]
-    #[arg(short, long, value_name = "DURATION", value_parser = duration, allow_negative_numbers = true)]
-    pub wait: Option<Duration>,
+    #[arg(short, long, visible_alias = "timeout", value_name = "DURATION")]
+    #[arg(value_parser = duration, allow_negative_numbers = true)]
+    wait: Option<Duration>,
     /// Exit status when the lock is busy [default: 75]
     #[arg(short = 'E', long, value_name = "N")]
     pub conflict_exit_code: Option<u8>,
+}
+
+impl Waiting {
+    pub fn limit(&self) -> Option<Duration> {
+        self.nonblock.then_some(Duration::ZERO).or(self.wait)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Acquire {
+    #[command(flatten)]
+    pub waiting: Waiting,
+    /// How long the name stays reserved (90s, 2h)
+    #[arg(long = "for", value_name = "DURATION", value_parser = period, allow_hyphen_values = true)]
+    pub time: Duration,
+    /// Text that others see beside this reservation
+    #[arg(long, value_name = "TEXT")]
+    pub label: Option<String>,
+    /// Name of the lock
+    pub name: String,
+}
+
+#[derive(clap::Args)]
+pub struct Reserved {
+    /// Name of the lock
+    pub name: String,
+    /// The number that `acquire` printed
+    #[arg(value_parser = token, allow_negative_numbers = true)]
+    pub token: u64,
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub waiting: Waiting,
+    /// Skip the command if a run that succeeded began less than this long ago; take over from one that fails
+    #[arg(long, value_name = "DURATION", value_parser = period, allow_hyphen_values = true)]
+    #[arg(conflicts_with_all = ["shared", "permits", "min_interval"])]
+    pub once: Option<Duration>,
     /// Share the lock with other --shared holders
-    #[arg(short, long, group = "mode")]
+    #[arg(short, long, overrides_with = "exclusive")]
     pub shared: bool,
     /// Hold the lock alone (the default)
-    #[arg(short = 'x', long, group = "mode")]
+    #[arg(short = 'x', visible_short_alias = 'e', long)]
     pub exclusive: bool,
     /// Take one of N permits, so that at most N commands run at once
-    #[arg(long, group = "mode", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(conflicts_with_all = ["shared", "exclusive"])]
     pub permits: Option<u32>,
+    /// Change the count on purpose: take turns with runs that still give this one
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), requires = "permits")]
+    pub permits_were: Option<u32>,
     /// How long the lock outlives its last renewal [default: 15s]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub lease: Option<Duration>,
@@ -218,6 +292,14 @@ fn positive_duration(text: &str) -> Result<Duration, &'static str> {
         .ok_or("give more than zero, or leave the option out for no limit")
 }
 
+fn period(text: &str) -> Result<Duration, &'static str> {
+    Some(duration(text)?).filter(|duration| !duration.is_zero()).ok_or("give more than zero")
+}
+
+fn token(text: &str) -> Result<u64, &'static str> {
+    text.trim().parse().map_err(|_| "give the number that `leasehold acquire` printed")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -241,7 +323,7 @@ mod tests {
                 panic!("not parsed as run");
             };
             assert_eq!(run.command, command);
-            assert!(!run.nonblock && run.shell_line.is_none());
+            assert!(!run.waiting.nonblock && run.shell_line.is_none());
         }
     }
 }

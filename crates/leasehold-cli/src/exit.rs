@@ -87,7 +87,7 @@ impl From<Error> for Failure {
             | Error::PermitMismatch { .. }
             | Error::UnsafeMix { .. } => Exit::Usage,
             Error::Denied { .. } => Exit::Denied,
-            Error::Lost { .. } => Exit::Lost,
+            Error::Lost { .. } | Error::NotReserved { .. } => Exit::Lost,
             Error::Exhausted { .. } => Exit::System,
             Error::Foreign { .. } => Exit::Busy,
             _ => Exit::Unavailable,

@@ -2,7 +2,7 @@
 
 use std::{pin::pin, slice, time::SystemTime};
 
-use leasehold::Status;
+use leasehold::{HolderState, Status};
 use serde_json::json;
 
 use crate::{
@@ -20,7 +20,7 @@ pub async fn status(global: &Global, name: &str, format: Format) -> Result<Exit,
     print(&if format.json {
         json::line(&json!(status)) + "\n"
     } else {
-        holders(slice::from_ref(&status)) + &queue(&status)
+        holders(slice::from_ref(&status)) + &queue(&status) + &details(&status)
     })?;
     Ok(Exit::Success)
 }
@@ -68,14 +68,15 @@ fn holders(statuses: &[Status]) -> String {
     let mut table = Table::new(["NAME", "STATE", "TOKEN", "HOST", "PID", "AGE", "LEFT", "WAITERS", "LABEL"]);
     for status in statuses {
         let (name, waiters) = (&status.name, status.waiter_count.to_string());
-        for holder in &status.holders {
-            let revoked = if holder.revoked { ", revoked" } else { "" };
+        for holder in status.holders.iter().chain(&status.finished) {
+            // Any other process is gone, and its number may be another's by now.
+            let pid = if holder.state == HolderState::Running { holder.pid.to_string() } else { "-".into() };
             table.push([
                 name,
-                &(text::mode(&holder.mode) + revoked),
+                &text::state(holder),
                 &holder.token.to_string(),
                 &holder.host,
-                &holder.pid.to_string(),
+                &pid,
                 &text::span(holder.age),
                 &text::span(holder.time_left),
                 &waiters,
@@ -85,7 +86,7 @@ fn holders(statuses: &[Status]) -> String {
         if let Some(foreign) = &status.foreign {
             let left = foreign.time_left.map_or("forever".into(), text::span);
             table.push([name, "foreign", "-", "-", "-", "-", &left, &waiters, ""]);
-        } else if status.holders.is_empty() {
+        } else if status.holders.is_empty() && status.finished.is_empty() {
             table.push([name, "free", "-", "-", "-", "-", "-", &waiters, ""]);
         }
     }
@@ -101,15 +102,22 @@ fn queue(status: &Status) -> String {
     if status.waiters.is_empty() {
         return String::new();
     }
-    let mut table = Table::new(["PLACE", "WANTS", "HOST", "PID", "LABEL"]);
+    let mut table = Table::new(["PLACE", "WANTS", "HOST", "PID", "WAITED", "LABEL"]);
     for (place, waiter) in (1_usize..).zip(&status.waiters) {
         table.push([
             &place.to_string(),
             &text::mode(&waiter.mode),
             &waiter.host,
             &waiter.pid.to_string(),
+            &text::span(waiter.waited),
             &waiter.label,
         ]);
     }
-    format!("\n{}", table.render())
+    format!("\n{}\nWAITERS counts places: tasks of one process that wait for a mutex share one.\n", table.render())
+}
+
+fn details(status: &Status) -> String {
+    let last_run = status.last_run.as_ref().map(|run| format!("last run: {}", text::last_run(run)));
+    let lines = last_run.into_iter().chain([format!("prefix: \"{}\"", status.prefix)]);
+    lines.fold("\n".into(), |details, line| details + &text::escape(&line) + "\n")
 }

@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+mod acquire;
 mod args;
 mod connect;
 mod doctor;
@@ -9,7 +10,10 @@ mod exit;
 mod inspect;
 mod json;
 mod manual;
+mod nesting;
 mod output;
+mod progress;
+mod reserve;
 mod revoke;
 mod run;
 mod table;
@@ -29,6 +33,9 @@ fn dispatch(Args { global, action }: Args) -> Result<Exit, Failure> {
     output::log_to_stderr(global.verbose);
     match action {
         Action::Run(options) => run::run(&global, &options),
+        Action::Acquire(options) => block_on(reserve::acquire(&global, &options)),
+        Action::Extend { time, reserved } => block_on(reserve::extend(&global, &reserved, time)),
+        Action::Release(reserved) => block_on(reserve::release(&global, &reserved)),
         Action::Status { name, format } => block_on(inspect::status(&global, &name, format)),
         Action::List { glob, format } => block_on(inspect::list(&global, &glob, format)),
         Action::Watch { name, format } => block_on(inspect::watch(&global, &name, format)),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leasehold::{Holder, Mode, Status};
+use leasehold::{Holder, HolderState, LastRun, Mode, Status};
 
 /// Whether a terminal would act on this character, or reorder the line, instead of showing it.
 pub fn is_control(character: char) -> bool {
@@ -44,20 +44,38 @@ pub fn mode(mode: &Mode) -> String {
     }
 }
 
+/// How a holder holds, or why no process does.
+pub fn state(holder: &Holder) -> String {
+    match holder.state {
+        HolderState::Reserved => "reserved".into(),
+        HolderState::Finished => "finished".into(),
+        _ if holder.revoked => mode(&holder.mode) + ", revoked",
+        _ => mode(&holder.mode),
+    }
+}
+
 pub fn holder(holder: &Holder) -> String {
+    let Holder { host, pid, token, .. } = holder;
     let label = match holder.label.as_str() {
         "" => String::new(),
         label => format!("{label}, "),
     };
-    let revoked = if holder.revoked { ", revoked" } else { "" };
-    format!(
-        "{} pid {} ({label}{}, token {}{revoked}) for {}",
-        holder.host,
-        holder.pid,
-        mode(&holder.mode),
-        holder.token,
-        span(holder.age)
-    )
+    let what = match holder.state {
+        HolderState::Reserved => "a reservation from",
+        HolderState::Finished => "a finished run on",
+        _ => {
+            let (mode, revoked) = (mode(&holder.mode), if holder.revoked { ", revoked" } else { "" });
+            return format!("{host} pid {pid} ({label}{mode}, token {token}{revoked}) for {}", span(holder.age));
+        }
+    };
+    format!("{what} {host} ({label}token {token}) with {} left", span(holder.time_left))
+}
+
+pub fn last_run(run: &LastRun) -> String {
+    let LastRun { host, exit_status, token, .. } = run;
+    let (began, took) = (humantime::format_rfc3339_seconds(run.began), span(run.duration));
+    let result = if *exit_status == 0 { "succeeded".into() } else { format!("failed with status {exit_status}") };
+    format!("{result} on {host}; began {began}, took {took}, token {token}")
 }
 
 /// Completes "the lock is ...", in one line however many share it.
@@ -67,7 +85,7 @@ pub fn occupancy(status: &Status, holder_count: usize) -> String {
         return "held by a foreign client".into();
     }
     if holder_count == 0 {
-        return "free".into();
+        return status.finished.first().map_or("free".into(), |run| format!("kept busy by {}", holder(run)));
     }
     let mut named: Vec<_> = status.holders.iter().take(NAMED).map(holder).collect();
     if holder_count > named.len() {

@@ -37,6 +37,10 @@ pub enum Report {
     Forked {
         pid: i32,
     },
+    /// The command has ended, and these have not.
+    Leftovers {
+        processes: String,
+    },
     /// The command and all that it started have ended.
     Ended(Ending),
 }

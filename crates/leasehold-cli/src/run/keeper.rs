@@ -20,6 +20,8 @@ use crate::args::Run;
 
 /// The time that leftover processes get to act on Ctrl-C before they are sent SIGTERM.
 const CTRL_C_PATIENCE: Duration = Duration::from_secs(1);
+/// The time that they get to end by themselves before they are named.
+const LEFTOVER_PATIENCE: Duration = Duration::from_secs(1);
 
 struct Keeper<'a> {
     options: &'a Run,
@@ -31,6 +33,8 @@ struct Keeper<'a> {
     schedule: Option<Schedule>,
     /// Present once the command's own process has ended.
     ending: Option<Ending>,
+    /// When to name what it has left running, if that is still to come.
+    name_leftovers_at: Option<Duration>,
     /// When to send SIGTERM to what an interrupted command leaves behind, and until when its end
     /// counts as the effect of that interruption.
     sweep: Option<(Duration, Duration)>,
@@ -54,6 +58,7 @@ pub fn keep(options: &Run, wrapper: Pid, mut channel: Channel<Report, Order>) ->
         command: Launch::fork(options, wrapper)?,
         schedule: None,
         ending: None,
+        name_leftovers_at: None,
         sweep: None,
         suspension: Suspension::default(),
     };
@@ -88,6 +93,10 @@ pub fn keep(options: &Run, wrapper: Pid, mut channel: Channel<Report, Order>) ->
             }
             return Ok(());
         }
+        if keeper.name_leftovers_at.take_if(|at| *at <= now).is_some() && keeper.is_undisturbed() {
+            channel.send(&Report::Leftovers { processes: keeper.tree.describe() });
+        }
+        let wake_at = wake_at.into_iter().chain(keeper.name_leftovers_at).min();
         alarm.wait_for_input([channel.as_fd(), signals.as_fd()], wake_at)?;
     }
 }
@@ -118,6 +127,12 @@ impl Keeper<'_> {
                 Ending::Exited(code as u8)
             });
         }
+        self.name_leftovers_at = self.ending.map(|_| platform::now() + LEFTOVER_PATIENCE);
+    }
+
+    /// Whether the lock is held, and the tree is not being stopped.
+    fn is_undisturbed(&self) -> bool {
+        self.schedule.as_ref().is_some_and(|schedule| schedule.cause().is_none())
     }
 
     fn obey(&mut self, order: Order, now: Duration) {

@@ -13,11 +13,11 @@ use std::{
 
 use rustix::process::Pid;
 
-use super::{nesting, platform};
+use super::platform;
 use crate::{
     args::Run,
     exit::{Exit, Failure},
-    text,
+    nesting, text,
 };
 
 pub struct Launch {

@@ -8,38 +8,35 @@
 //!
 //! Wrapper and keeper both adopt orphans, and each kills the tree if the other fails.
 
-mod acquire;
 mod channel;
+mod hold;
 mod keeper;
 mod launch;
-mod nesting;
 mod platform;
-mod progress;
 mod schedule;
 mod signals;
 mod terminal;
 mod tree;
 mod wrapper;
 
-use std::{io, time::Duration};
+use std::io;
 
-use leasehold::{Client, Error, Guard};
-use tokio::time::timeout;
+use leasehold::{Client, Error, Guard, Turn};
 
 use self::{
     channel::{Cause, Ending},
+    hold::Hold,
     terminal::Terminal,
     wrapper::{Keeper, Wrapper},
 };
 use crate::{
+    acquire::{Wait, close},
     args::{Global, Run},
     connect,
     exit::{Exit, Failure},
-    output::{aside, say},
+    output::aside,
+    progress::someone_is_reading,
 };
-
-/// How long an exit waits for Redis. What is not released by then expires.
-const FAREWELL: Duration = Duration::from_secs(2);
 
 pub fn run(global: &Global, options: &Run) -> Result<Exit, Failure> {
     let mut builder = connect::builder(global)?.label(launch::label(options));
@@ -50,25 +47,29 @@ pub fn run(global: &Global, options: &Run) -> Result<Exit, Failure> {
     let keeper = Keeper::fork(options)?;
     crate::block_on(async {
         let mut wrapper = Wrapper::new(keeper)?;
-        let client = wrapper.unless_signalled(builder.connect()).await??;
-        let exit = run_locked(&mut wrapper, &client, options).await;
-        let _ = timeout(FAREWELL, client.close()).await;
+        let wait = Wait::new(global, &options.name, &options.waiting);
+        let client = wrapper.unless_signalled(wait.answer(builder.connect())).await??;
+        let exit = run_locked(&mut wrapper, &client, &wait, options).await;
+        close(&client, &exit).await;
         exit
     })
 }
 
-async fn run_locked(wrapper: &mut Wrapper, client: &Client, options: &Run) -> Result<Exit, Failure> {
+async fn run_locked(wrapper: &mut Wrapper, client: &Client, wait: &Wait<'_>, options: &Run) -> Result<Exit, Failure> {
     let name = &options.name;
-    let acquiring = acquire::acquire(client, options);
-    let guard = wrapper.unless_signalled(acquiring).await??;
+    let request = async |time, nested| Hold::request(client, options, time, nested).await;
+    let Turn::Due(hold) = wrapper.unless_signalled(wait.acquire(client, options.shared, request)).await?? else {
+        let message = format!("skipped, as \"{name}\" has succeeded within the period of --once");
+        return Err(Failure { exit: Exit::Success, message: someone_is_reading().then_some(message) });
+    };
+    let guard = hold.guard();
     if tracing::enabled!(tracing::Level::INFO) {
         let (name, token) = (name.clone(), guard.token().get());
         wrapper.unless_signalled(aside(move || tracing::info!(name, token, "running the command"))).await?;
     }
 
-    let began = platform::now();
     let terminal = Terminal::save();
-    let ending = wrapper.supervise(&guard, client.lease()).await;
+    let ending = wrapper.supervise(guard, client.lease()).await;
     if let Some(terminal) = terminal.filter(|_| !matches!(ending, Some(Ending::Exited(_)))) {
         // It may have hung up.
         let _ = terminal.restore();
@@ -76,8 +77,9 @@ async fn run_locked(wrapper: &mut Wrapper, client: &Client, options: &Run) -> Re
     let exit = match ending {
         Some(Ending::Exited(code)) => Ok(Exit::Code(code)),
         Some(Ending::Signalled(signal)) => Ok(wrapper.exit_for(signal)),
-        Some(Ending::NeverRan(code)) => return Ok(Exit::Code(code)),
-        Some(Ending::Stopped(Cause::Lock)) => return Err(lost(name, &guard)),
+        Some(Ending::NeverRan(code)) if options.once.is_none() => return Ok(Exit::Code(code)),
+        Some(Ending::NeverRan(code)) => Ok(Exit::Code(code)),
+        Some(Ending::Stopped(Cause::Lock)) => return Err(lost(name, guard)),
         Some(Ending::Stopped(Cause::Overtime)) => Err(Failure::new(
             Exit::Overtime,
             format!("the command under \"{name}\" was stopped, as --max-runtime ran out"),
@@ -87,8 +89,12 @@ async fn run_locked(wrapper: &mut Wrapper, client: &Client, options: &Run) -> Re
             format!("the command under \"{name}\" was killed, as its keeper process died"),
         )),
     };
-    let busy_until = began + options.min_interval.unwrap_or_default();
-    release(name, guard, busy_until.saturating_sub(platform::now())).await;
+    let status = match exit.as_ref().unwrap_or_else(|failure| &failure.exit).code() {
+        // A command that stops cleanly when it is told to has not done its job.
+        0 if wrapper.was_terminated() => Exit::Signal(libc::SIGTERM).code(),
+        status => status,
+    };
+    hold.release(status).await;
     exit
 }
 
@@ -100,17 +106,6 @@ fn lost(name: &str, guard: &Guard) -> Failure {
     let cause = guard.renewal_error().map(|error| format!(": {error}")).unwrap_or_default();
     let message = format!("lost the lock \"{name}\", and stopped the command: {reason}{cause}");
     Failure::new(Exit::Lost, message)
-}
-
-/// The command was not stopped for the lock's sake, so a failure here leaves its exit status alone.
-async fn release(name: &str, guard: Guard, keep_busy: Duration) {
-    match guard.unlock_after(keep_busy).await {
-        Ok(()) => {}
-        Err(error @ Error::Lost { .. }) => say(format!("the command has ended, but {error}")),
-        Err(error) => {
-            say(format!("the command has ended, but \"{name}\" may stay busy until its lease runs out: {error}"));
-        }
-    }
 }
 
 /// Runs `child` in a copy of this process, which exits with the status that it returns.

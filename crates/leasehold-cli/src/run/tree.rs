@@ -77,6 +77,18 @@ impl Tree {
         self.with_spare_files(|| members.into_iter().filter_map(platform::pid).collect())
     }
 
+    /// The first few members, for a person.
+    pub fn describe(&mut self) -> String {
+        const NAMED: usize = 5;
+        let members = self.walk();
+        let name = |&number: &i32| Some(format!("pid {} ({})", platform::pid(number)?, platform::program(number)?));
+        let mut named: Vec<_> = self.with_spare_files(|| members.iter().filter_map(name).take(NAMED).collect());
+        if members.len() > NAMED {
+            named.push(format!("{} more", members.len() - NAMED));
+        }
+        named.join(", ")
+    }
+
     pub fn signal(&mut self, signal: Signal) {
         for pid in self.members() {
             send(pid, signal);

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     args::Run,
     exit::{Exit, Failure},
+    output::{aside, say},
 };
 
 /// A keeper that has been forked, and waits for the lock to be held.
@@ -58,6 +59,7 @@ pub struct Wrapper {
     signal_bell: Bell,
     tree: Tree,
     saw_ctrl_c: bool,
+    saw_sigterm: bool,
 }
 
 impl Wrapper {
@@ -73,6 +75,7 @@ impl Wrapper {
             signals,
             tree: keeper.tree,
             saw_ctrl_c: false,
+            saw_sigterm: false,
         })
     }
 
@@ -123,7 +126,7 @@ impl Wrapper {
             for caught in self.caught() {
                 self.channel.send(&Order::Forward(caught));
             }
-            if let Some(ending) = self.reported_ending() {
+            if let Some(ending) = self.reported_ending(guard) {
                 return Some(ending);
             }
             if self.channel.is_closed() {
@@ -153,17 +156,29 @@ impl Wrapper {
         if signal == libc::SIGINT && self.saw_ctrl_c { Exit::Interrupt } else { Exit::Signal(signal) }
     }
 
+    pub fn was_terminated(&self) -> bool {
+        self.saw_sigterm
+    }
+
     fn caught(&mut self) -> Vec<Caught> {
         let caught = self.signals.receive();
         let is_ctrl_c = |caught: &Caught| caught.signal == libc::SIGINT && caught.from_terminal;
         self.saw_ctrl_c |= caught.iter().any(is_ctrl_c);
+        self.saw_sigterm |= caught.iter().any(|caught| caught.signal == libc::SIGTERM);
         caught
     }
 
-    fn reported_ending(&mut self) -> Option<Ending> {
+    fn reported_ending(&mut self, guard: &Guard) -> Option<Ending> {
         for report in self.channel.receive() {
             match report {
                 Report::Forked { pid } => self.tree.follow(pid),
+                Report::Leftovers { processes } => {
+                    let name = guard.name();
+                    let message = format!(
+                        "the command has ended, but \"{name}\" stays held until what it left running has too: {processes}"
+                    );
+                    tokio::spawn(aside(|| say(message)));
+                }
                 Report::Ended(ending) => return Some(ending),
             }
         }

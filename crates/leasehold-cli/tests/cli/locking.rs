@@ -6,7 +6,7 @@ use leasehold_testbed::{Deployment, Topology, eventually};
 
 use crate::support::{HOLD, Job, PATIENCE, Site, on_every_topology};
 
-on_every_topology!(eight_processes_lose_no_update);
+on_every_topology!(eight_processes_lose_no_update, a_shared_run_nests_in_a_shared_one_past_a_waiting_writer);
 
 fn eight_processes_lose_no_update(topology: Topology) {
     let site = Site::on(topology);
@@ -22,6 +22,17 @@ fn eight_processes_lose_no_update(topology: Topology) {
     assert!(tokens.is_sorted_by(|earlier, later| earlier < later));
 }
 
+fn a_shared_run_nests_in_a_shared_one_past_a_waiting_writer(topology: Topology) {
+    let site = Site::on(topology);
+    let line = format!("{HOLD}; leasehold run -s job leasehold run -s -n job echo ran && leasehold run job true");
+    let outer = site.start(&["run", "-s", "job", "-c", &line]);
+    site.wait_for_lines("holding", 1);
+    let writer = site.queue("job", &["run", "job", "leasehold", "run", "-s", "job", "true"]);
+    site.let_go();
+    outer.finish().exits(64).prints("ran").says("nested");
+    writer.finish().exits(64).says("nested");
+}
+
 #[test]
 fn a_busy_lock_gives_75_or_the_status_asked_for() {
     let site = Site::new();
@@ -33,6 +44,28 @@ fn a_busy_lock_gives_75_or_the_status_asked_for() {
     let began = Instant::now();
     site.run(&["run", "-w", "0.3", "job", "echo", "ran"]).exits(75).silently();
     assert!(began.elapsed() >= Duration::from_millis(300));
+}
+
+#[test]
+fn flocks_spellings_work() {
+    let site = Site::new();
+    let _reader = site.hold(&["-s", "job"]);
+    for flags in ["-e -n", "--nb", "--nonblocking", "--timeout 0.001", "-n -n", "-w 1h -w 0", "-n -w 1h", "-n -s -x"] {
+        site.shell(&format!("leasehold run {flags} job true")).finish().exits(75).silently();
+    }
+    site.run(&["run", "-n", "-x", "-s", "-s", "job", "true"]).exits(0);
+}
+
+#[test]
+fn a_wait_ends_on_time_beside_a_frozen_server() {
+    let site = Site::new();
+    let _holder = site.hold(&["--lease", "1h", "job"]);
+    let queued = site.queue("job", &["run", "-w", "3", "job", "true"]);
+    site.redis.node(0).pause();
+    // The connection's own timeout is longer, and has another message.
+    site.run(&["run", "-w", "0.2", "job", "true"]).exits(69).says("within --wait");
+    let outcome = queued.finish().exits(69);
+    assert!(!outcome.stderr.contains("within --wait"), "it made another attempt: {outcome:?}");
 }
 
 #[test]
@@ -65,8 +98,10 @@ fn permits_cap_the_number_of_runs() {
     let _holders = [(); 2].map(|()| site.hold(&["--permits", "2", "job"]));
     site.run(&["run", "--permits", "2", "-n", "job", "true"]).exits(75);
     site.run(&["run", "--permits", "3", "-n", "job", "true"]).exits(64).says("permit");
+    let changed = site.queue("job", &["run", "--permits", "3", "--permits-were", "2", "job", "true"]);
     let third = site.queue("job", &["run", "--permits", "2", "job", "true"]);
     site.let_go();
+    changed.finish().exits(0);
     third.finish().exits(0);
 }
 
@@ -108,7 +143,10 @@ fn min_interval_keeps_the_name_busy_after_the_process_has_gone() {
     assert!(site.is_busy("hourly"));
     let left_ms: u64 = site.redis.query("lock:hourly", &["PTTL", "lock:hourly"]);
     assert!((3_500_000..=3_600_000).contains(&left_ms), "{left_ms}");
-    site.run(&["break", "hourly"]).exits(0);
+    let status = site.status("hourly");
+    assert_eq!((&status["holders"], &status["last_run"]["exit_status"]), (&serde_json::json!([]), &1.into()));
+    site.run(&["list"]).prints("finished");
+    site.run(&["break", "hourly"]).exits(0).prints("finished run");
     assert!(!site.is_busy("hourly"));
 }
 

@@ -1,5 +1,6 @@
 //! The `leasehold` binary, run as users run it, against real servers.
 
+mod jobs;
 mod locking;
 mod operators;
 mod recipes;

@@ -29,7 +29,8 @@ fn status_and_list_show_holders_waiters_and_foreign_keys(topology: Topology) {
 
     let status = site.status("job:a");
     let host = rustix::system::uname().nodename().to_str().unwrap().to_owned();
-    assert_eq!(status["name"], "job:a");
+    assert_eq!((&status["name"], &status["prefix"]), (&json!("job:a"), &json!("lock:")));
+    site.run(&["status", "job:a"]).prints("prefix: \"lock:\"");
     assert_eq!(column(&status["holders"], "token"), [token]);
     assert_eq!(column(&status["holders"], "pid"), [holder.pid()]);
     assert_eq!(column(&status["holders"], "host"), [host]);
@@ -52,7 +53,9 @@ fn status_and_list_show_holders_waiters_and_foreign_keys(topology: Topology) {
     // A quorum keeps no queue.
     if !matches!(topology, Topology::Quorum(_)) {
         let waiter = site.queue("job:a", &["run", "job:a", "true"]);
-        site.run(&["status", "job:a"]).prints("PLACE").prints(&waiter.pid().to_string());
+        site.run(&["status", "job:a"]).prints("WAITED").prints(&waiter.pid().to_string()).prints("counts places");
+        // Longer than between two of its renewals.
+        eventually(PATIENCE, || site.status("job:a")["waiters"][0]["waited_ms"].as_u64() > Some(1000));
     }
 }
 
@@ -160,6 +163,17 @@ fn break_leaves_a_free_name_and_a_foreign_key_alone() {
     site.run(&["break", "job"]).exits(75);
     site.run(&["break", "job", "--force"]).exits(75);
     assert_eq!(site.redis.query::<String>("lock:job", &["GET", "lock:job"]), "theirs");
+}
+
+#[test]
+fn break_says_that_it_takes_one_name() {
+    let site = Site::new();
+    site.run(&["break", "orders:*"]).exits(0).prints("not held");
+    let _holder = site.hold(&["orders:7"]);
+    site.run(&["break", "orders:*"]).exits(64).says("one name").says("orders:7");
+    let _starred = site.hold(&["orders:*"]);
+    site.run(&["break", "orders:*"]).exits(0).prints("revoked");
+    assert!(site.is_busy("orders:7"));
 }
 
 #[test]

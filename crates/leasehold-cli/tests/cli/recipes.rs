@@ -1,4 +1,4 @@
-//! The manual's crontab works as written.
+//! The manual's recipes work as written.
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
@@ -6,11 +6,18 @@ use leasehold_testbed::{Deployment, Topology};
 
 use crate::support::{Job, Site, binary_directory};
 
+const MANUAL: &str = include_str!("../../../../docs/command-line.md");
+
+#[test]
+fn a_script_locks_itself() {
+    let (site, line) = (Site::new(), MANUAL.lines().find(|line| line.contains("|| exec leasehold")).unwrap());
+    site.write("backup.sh", &format!("#!/bin/sh\n{line}\necho \"$1\"; leasehold list\n"));
+    site.shell("chmod +x backup.sh; ./backup.sh '-n a'").finish().exits(0).prints("-n a\n").prints("exclusive");
+}
+
 #[test]
 fn the_crontab_runs_its_job_once_and_sends_no_mail() {
-    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/command-line.md");
-    let manual = fs::read_to_string(manual).unwrap();
-    let crontab = manual.split("```crontab\n").nth(1).unwrap();
+    let crontab = MANUAL.split("```crontab\n").nth(1).unwrap();
     let crontab = crontab.split("```").next().unwrap();
 
     let redis = Deployment::builder(Topology::Single).password("s3cret").start();

@@ -45,13 +45,17 @@ pub fn state(pid: impl std::fmt::Display) -> Option<char> {
 #[test]
 fn the_lock_is_held_until_all_that_the_command_started_has_ended() {
     let site = Site::new();
-    let line = format!("echo $$ > command; setsid -f sh -c '{HOLD}'; exit 3");
-    let mut job = site.start(&["run", "job", "-c", &line]);
+    let line = format!("setsid -f sh -c 'echo $$ > child; {HOLD}'; exit 3");
+    let mut job = Job::start(site.command("sh").args(["-c", r#"exec leasehold run job -c "$0" 2> said"#, &line]));
     site.wait_for_lines("holding", 1);
-    eventually(PATIENCE, || state(site.read("command").trim()).is_none());
+    let said = site.wait_for_lines("said", 1).remove(0);
+    assert!(
+        said.contains("left running") && said.contains(&format!("pid {} (sh)", site.read("child").trim())),
+        "{said}"
+    );
     assert!(site.is_busy("job") && job.is_running());
     site.let_go();
-    job.finish().exits(3).silently();
+    job.finish().exits(3);
     assert!(!site.is_busy("job"));
 }
 

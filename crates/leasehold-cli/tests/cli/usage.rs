@@ -11,8 +11,18 @@ fn bad_usage_is_64_and_names_the_cause() {
         ("leasehold", "Usage"),
         ("leasehold run job", "required"),
         ("leasehold run job -c true extra", "cannot be used"),
-        ("leasehold run -s -x job true", "cannot be used"),
-        ("leasehold run -n -w 1 job true", "cannot be used"),
+        ("leasehold run -s --permits 2 job true", "cannot be used"),
+        ("leasehold run --permits-were 2 job true", "--permits"),
+        ("leasehold run --once 1h -s job true", "cannot be used"),
+        ("leasehold run --once 0 job true", "more than zero"),
+        ("leasehold run --once -1h job true", "90s"),
+        ("leasehold run --once daily job true", "90s"),
+        ("leasehold acquire job", "--for"),
+        ("leasehold acquire --for 0 job", "more than zero"),
+        ("leasehold acquire --for 1000y job", "100 years"),
+        ("leasehold extend --for 1h job ''", "printed"),
+        ("leasehold release job -1", "printed"),
+        ("leasehold release job 0", "not a token"),
         ("leasehold run -w soon job true", "90s"),
         ("leasehold run -w -1 job true", "90s"),
         ("leasehold run -E 256 job true", "256"),
@@ -29,6 +39,7 @@ fn bad_usage_is_64_and_names_the_cause() {
         let outcome = site.shell(line).finish().exits(64).says(cause);
         assert_eq!(outcome.stdout, "");
     }
+    assert!(!site.is_busy("job"));
 }
 
 #[test]

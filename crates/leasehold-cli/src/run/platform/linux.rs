@@ -74,6 +74,11 @@ pub fn process_table() -> Vec<(i32, i32)> {
     }))
 }
 
+/// The name of a process's program. Its arguments may hold secrets.
+pub fn program(number: i32) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{number}/comm")).ok()?).trim_end().into())
+}
+
 /// The pid to signal. It differs from the number when `/proc` belongs to an outer PID namespace.
 pub fn pid(number: i32) -> Option<Pid> {
     static DEPTH: LazyLock<usize> = LazyLock::new(|| pids_by_namespace("self").len());

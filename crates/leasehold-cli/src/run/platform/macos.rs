@@ -49,6 +49,12 @@ pub fn process_table() -> Vec<(i32, i32)> {
     rows.filter(|(number, _)| *number != itself).collect()
 }
 
+/// The name of a process's program. Its arguments may hold secrets.
+pub fn program(number: i32) -> Option<String> {
+    let listing = Command::new("/bin/ps").args(["-o", "ucomm=", "-p", &number.to_string()]).output().ok()?;
+    Some(String::from_utf8_lossy(&listing.stdout).trim_end().into())
+}
+
 pub fn pid(number: i32) -> Option<Pid> {
     Pid::from_raw(number)
 }

@@ -14,6 +14,8 @@ use crate::{
     text,
 };
 
+/// A wait that is over by then needs no comment.
+pub const BLINK: Duration = Duration::from_millis(200);
 /// Those far back in a long queue ask less often, as all of them may be asking.
 const PAUSE_PER_PLACE: Duration = Duration::from_millis(20);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
@@ -28,8 +30,6 @@ pub async fn show_progress(client: &Client, name: &str) -> Infallible {
     if !someone_is_reading() {
         return std::future::pending().await;
     }
-    // A wait that is over in a blink needs no comment.
-    sleep(Duration::from_millis(200)).await;
     let mut shown = None;
     loop {
         let mut pause = SHORTEST_PAUSE;
