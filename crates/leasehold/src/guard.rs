@@ -97,6 +97,16 @@ impl Guard {
         self.unless_ended(|engine, now| engine.renewal_error(self.id, now)).ok().flatten()
     }
 
+    /// What is left of its [longest hold](crate::Mutex::with_longest_hold), if it has one. It fails once it is lost.
+    pub fn hold_left(&self) -> Result<Option<Duration>, Error> {
+        self.unless_ended(|engine, now| engine.hold_left(self.id, now))?
+    }
+
+    /// Makes its longest hold end `time` from now, which may be sooner. It does no I/O, and fails once it is lost.
+    pub fn set_hold_left(&self, time: Duration) -> Result<(), Error> {
+        self.unless_ended(|engine, now| engine.set_hold_left(self.id, time, now))?
+    }
+
     /// Resolves once the lock is lost, and never while it is held. It works on any runtime, whatever the client's does.
     ///
     /// After a [`release`](Self::release) it gives [`Loss::Released`], so that work in other tasks stops too.

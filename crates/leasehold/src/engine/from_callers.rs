@@ -96,6 +96,23 @@ impl Engine {
         }
     }
 
+    /// What is left of a valid guard's longest hold, if it has one.
+    pub fn hold_left(&self, id: CallerId, now: Time) -> Result<Option<Duration>, Error> {
+        self.check(id, now)?;
+        Ok(self.ticket_of(id).map(Ticket::limit).filter(|&limit| limit != Time::NEVER).map(|limit| limit.since(now)))
+    }
+
+    /// Moves the end of the longest hold. The check keeps a loss final.
+    pub fn set_hold_left(&mut self, id: CallerId, time: Duration, now: Time) -> Result<(), Error> {
+        self.check(id, now)?;
+        if let Some(ticket) = self.callers.ticket(id) {
+            self.tickets[ticket].set_limit(now + time);
+            self.review(ticket, now);
+            self.watch_trust(id, now);
+        }
+        Ok(())
+    }
+
     /// Turns an exclusive hold into a shared one, with the same token.
     pub fn downgrade(&mut self, id: CallerId, now: Time) -> Result<(), Error> {
         self.check(id, now)?;

@@ -205,6 +205,16 @@ impl MultiGuard {
         self.guards.iter().map(Guard::trust_left).min().unwrap_or_default()
     }
 
+    /// The shortest [`Guard::hold_left`].
+    pub fn hold_left(&self) -> Result<Option<Duration>, Error> {
+        self.guards.iter().try_fold(None, |shortest, guard| Ok(guard.hold_left()?.into_iter().chain(shortest).min()))
+    }
+
+    /// [`Guard::set_hold_left`] for all the names.
+    pub fn set_hold_left(&self, time: Duration) -> Result<(), Error> {
+        self.guards.iter().try_for_each(|guard| guard.set_hold_left(time))
+    }
+
     /// Resolves once any of them is lost, as [`Guard::lost`] does.
     pub async fn lost(&self) -> Loss {
         self.loss_handle().lost().await

@@ -106,6 +106,14 @@ impl Holding {
         self.loss.get_or_insert(loss);
     }
 
+    pub fn limit(&self) -> Time {
+        self.limit
+    }
+
+    pub fn set_limit(&mut self, limit: Time) {
+        self.limit = limit;
+    }
+
     pub fn part(&mut self) {
         self.parting = true;
     }

@@ -135,6 +135,17 @@ impl Ticket {
         self.holding().map_or(Time::ZERO, Holding::valid_until)
     }
 
+    /// When its caller's longest hold ends.
+    pub fn limit(&self) -> Time {
+        self.holding().map_or(Time::ZERO, Holding::limit)
+    }
+
+    pub fn set_limit(&mut self, limit: Time) {
+        if let Stage::Holding(holding) = &mut self.stage {
+            holding.set_limit(limit);
+        }
+    }
+
     /// Whether a client that ends has to wait for it.
     pub fn awaits_release(&self, view: &View<'_>) -> bool {
         matches!(&self.stage, Stage::Leaving(leaving) if !leaving.is_finished(self.claim.slot, view))
