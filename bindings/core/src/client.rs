@@ -2,15 +2,14 @@
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use leasehold::{Builder, Credentials};
-use serde::Serialize;
 
 use crate::connection::Connection;
 use crate::fork::{NotInherited, PerProcess};
-use crate::{Error, Hold, Lock, Operation, Options, Outcome, invalid, locked};
+use crate::{Error, Lock, Operation, Options, Outcome, invalid, locked};
 
 /// A client that starts no thread and does no I/O until it is used.
 ///
@@ -58,36 +57,44 @@ impl Client {
 
     /// Gives [`Outcome::Held`] or [`Outcome::Busy`]. A `wait` of zero is one attempt, and [`Duration::MAX`] has no end.
     ///
-    /// Connecting counts towards `wait`, but is not cut short by it.
+    /// A job that is not due gives [`Outcome::Done`]. Connecting counts towards `wait`, but is not cut short by it.
     pub fn acquire(&self, lock: Lock, wait: Duration) -> Operation {
-        let (began, connection) = (Instant::now(), self.connection(false));
-        Operation::new(async move {
-            let connection = connection?;
-            let client = connection.client().await?;
-            let wait = if wait == Duration::MAX { wait } else { wait.saturating_sub(began.elapsed()) };
-            let guard = lock.acquire(&client, wait).await?;
-            Ok(guard.map_or(Outcome::Busy, |guard| Outcome::Held(Hold::new(guard, connection))))
+        let connection = self.connection(false);
+        Operation::new(async move { lock.acquire(connection?, wait).await })
+    }
+
+    /// Makes a reservation end `time` from now, and gives [`Outcome::Done`].
+    pub fn extend_reservation(&self, name: String, token: u64, time: Duration) -> Operation {
+        self.call(async move |client| {
+            client.mutex(name).reservation(token.into()).extend(time).await.map(|()| Outcome::Done)
+        })
+    }
+
+    /// Ends a reservation, and gives [`Outcome::Done`].
+    pub fn release_reservation(&self, name: String, token: u64) -> Operation {
+        self.call(async move |client| {
+            client.mutex(name).reservation(token.into()).release().await.map(|()| Outcome::Done)
         })
     }
 
     /// Gives the JSON of a [`Status`](leasehold::Status).
     pub fn status(&self, name: String) -> Operation {
-        self.ask(async move |client| client.status(name).await)
+        self.call(async move |client| Outcome::json(&client.status(name).await?))
     }
 
     /// Gives the JSON of a [`Glance`](leasehold::Glance), which costs the same however many hold or wait.
     pub fn glance(&self, name: String) -> Operation {
-        self.ask(async move |client| client.glance(name).await)
+        self.call(async move |client| Outcome::json(&client.glance(name).await?))
     }
 
     /// Tells the holders of `name` to stop, waits until they are gone, and gives the JSON of who they were.
     pub fn revoke(&self, name: String) -> Operation {
-        self.ask(async move |client| client.revoke(name).await)
+        self.call(async move |client| Outcome::json(&client.revoke(name).await?))
     }
 
     /// Gives the JSON of the present [`Leader`](leasehold::Leader), or `null`.
     pub fn leader(&self, name: String) -> Operation {
-        self.ask(async move |client| client.election(name).leader().await)
+        self.call(async move |client| Outcome::json(&client.election(name).leader().await?))
     }
 
     /// Follows an election.
@@ -107,15 +114,12 @@ impl Client {
         })
     }
 
-    fn ask<T: Serialize + Send + 'static, F>(
-        &self,
-        call: impl FnOnce(leasehold::Client) -> F + Send + 'static,
-    ) -> Operation
+    fn call<F>(&self, call: impl FnOnce(leasehold::Client) -> F + Send + 'static) -> Operation
     where
-        F: Future<Output = Result<T, Error>> + Send + 'static,
+        F: Future<Output = Result<Outcome, Error>> + Send + 'static,
     {
         let connection = self.connection(false);
-        Operation::new(async move { Outcome::json(&connection?.call(call).await?) })
+        Operation::new(async move { connection?.call(call).await })
     }
 
     fn connection(&self, wait_out_grace: bool) -> Result<Arc<Connection>, Error> {

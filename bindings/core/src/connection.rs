@@ -72,13 +72,20 @@ impl Connection {
         self.connected.clone().await.unwrap_or(Err(Error::Closed))
     }
 
-    /// Runs a call that needs timers on this thread. Acquiring and releasing need none.
+    /// Runs work that needs timers on this thread, until the future is dropped. Plain acquiring and releasing need none.
+    pub async fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        AbortOnDropHandle::new(self.runtime.spawn(work)).await.unwrap_or(Err(Error::Closed))
+    }
+
+    /// Like [`spawn`](Self::spawn), for a call of the client.
     pub async fn call<T: Send + 'static, F>(&self, call: impl FnOnce(leasehold::Client) -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
-        let call = call(self.client().await?);
-        AbortOnDropHandle::new(self.runtime.spawn(call)).await.unwrap_or(Err(Error::Closed))
+        self.spawn(call(self.client().await?)).await
     }
 
     pub fn close(&self) -> impl Future<Output = ()> + use<> {

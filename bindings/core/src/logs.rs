@@ -11,7 +11,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
 use crate::fork::PerProcess;
-use crate::{Operation, Outcome, locked};
+use crate::{Operation, Outcome, Queue, locked};
 
 /// Beyond this, records are dropped and counted.
 const MOST_KEPT: usize = 10_000;
@@ -87,6 +87,10 @@ impl Subscriber for Collector {
     }
 
     fn event(&self, event: &Event<'_>) {
+        // The library takes a thread for one caller, but a thread with a queue asks for many.
+        if event.metadata().target() == "leasehold::self_wait" && Queue::is_in_use() {
+            return;
+        }
         let (mut line, backlog) = (Line::default(), BACKLOG.get());
         event.record(&mut line);
         let record = Record { level: event.metadata().level().as_str(), message: line.message + &line.fields };

@@ -22,9 +22,11 @@ pub struct Options {
     /// It needs `password`, and allows [`Client::set_credentials`](crate::Client::set_credentials).
     pub username: Option<String>,
     pub password: Option<String>,
+    pub password_file: Option<PathBuf>,
     pub sentinel_username: Option<String>,
     pub sentinel_password: Option<String>,
     pub ca_file: Option<PathBuf>,
+    pub tls_server_name: Option<String>,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
 }
@@ -63,6 +65,8 @@ impl Options {
         builder = set(builder, self.grace_ms.map(Duration::from_millis), Builder::grace);
         builder = set(builder, self.label, Builder::label);
         builder = set(builder, self.password, Builder::password);
+        builder = set(builder, self.password_file, Builder::password_file);
+        builder = set(builder, self.tls_server_name, Builder::tls_server_name);
         builder = set(builder, sentinel, Builder::sentinel_credentials);
         builder = set(builder, self.ca_file, Builder::ca_file);
         builder = if self.grace_off { builder.grace_off() } else { builder };

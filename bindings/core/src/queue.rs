@@ -2,6 +2,7 @@
 
 use std::io::{PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Poll, Wake, Waker};
 
@@ -9,6 +10,8 @@ use foldhash::HashMap;
 
 use crate::fork::NotInherited;
 use crate::{Error, Operation, Outcome, exhausted, locked};
+
+static IN_USE: AtomicBool = AtomicBool::new(false);
 
 /// Operations under ids that the caller chooses and never reuses. Any thread may call any method.
 ///
@@ -63,10 +66,16 @@ impl Wake for Wakeup {
 impl Queue {
     /// An empty queue.
     pub fn new() -> Result<Self, Error> {
+        IN_USE.store(true, Ordering::Relaxed);
         let (reader, writer) = std::io::pipe().map_err(exhausted)?;
         let _reader = reader.try_clone().map_err(exhausted)?;
         let news = Arc::new(News { ids: Mutex::default(), writer, _reader, arrived: Condvar::new() });
         Ok(Self { reader, state: NotInherited::new(State { tasks: Mutex::default(), news }) })
+    }
+
+    /// Whether this process has ever made one.
+    pub(crate) fn is_in_use() -> bool {
+        IN_USE.load(Ordering::Relaxed)
     }
 
     /// Begins `operation` on this thread, without blocking, and returns its result if it has one at once.

@@ -37,7 +37,7 @@ fn json(operation: Operation) -> serde_json::Value {
 fn every_kind_keeps_a_writer_out_until_it_is_released() {
     let server = Deployment::start(Topology::Single);
     let (client, name) = (client(&server), || "a".to_owned());
-    let permits = Kind::Permits { name: name(), taken: 1, of: 2 };
+    let permits = Kind::Permits { name: name(), taken: 1, of: 2, changing_from: None };
     for kind in [Kind::Mutex(name()), Kind::Read(name()), permits, Kind::Multi(vec![name()]), Kind::Lead(name())] {
         let hold = hold(&client, Lock::new(kind));
         assert!(matches!(finish(client.acquire(mutex("a"), Duration::ZERO)), Ok(Outcome::Busy)));
@@ -76,6 +76,41 @@ fn a_queue_gives_a_loss_and_its_log_record() {
     }
     assert!(matches!(ended[0], (7, Err(Error::Lost { reason: Loss::Revoked, .. }))));
     eventually(DEADLINE, || json(logs::next()).to_string().contains("revoked"));
+}
+
+#[test]
+fn a_finished_run_is_not_due_again() {
+    let server = Deployment::start(Topology::Single);
+    let (client, job) = (client(&server), Lock::new(Kind::Once { name: "a".into(), period: DEADLINE * 100 }));
+    for exit_status in [1, 0] {
+        finish(hold(&client, job.clone()).finish(exit_status)).unwrap();
+    }
+    assert!(matches!(finish(client.acquire(job, Duration::MAX)), Ok(Outcome::Done)));
+}
+
+#[test]
+fn a_reservation_outlasts_the_release_of_its_hold_until_it_is_resumed() {
+    let server = Deployment::start(Topology::Single);
+    let client = client(&server);
+    let first = hold(&client, mutex("a"));
+    finish(first.reserve(DEADLINE)).unwrap();
+    finish(first.release()).unwrap();
+    finish(client.extend_reservation("a".into(), first.token(), DEADLINE)).unwrap();
+    let _resumed = hold(&client, Lock::new(Kind::Reserved { name: "a".into(), token: first.token() }));
+    assert!(matches!(finish(client.release_reservation("a".into(), first.token())), Err(Error::NotReserved { .. })));
+}
+
+#[test]
+fn the_end_of_a_longest_hold_moves_until_it_has_come() {
+    let server = Deployment::start(Topology::Single);
+    let (client, both) = (client(&server), Lock::new(Kind::Multi(vec!["a".into(), "b".into()])));
+    assert_eq!(hold(&client, mutex("c")).hold_left(), Ok(None));
+    let hold = hold(&client, Lock { longest_hold: Some(DEADLINE * 2), ..both });
+    hold.set_hold_left(DEADLINE * 4).unwrap();
+    assert!(hold.hold_left().unwrap() > Some(DEADLINE * 2));
+    hold.set_hold_left(Duration::from_millis(10)).unwrap();
+    assert!(matches!(finish(hold.lost()), Err(Error::Lost { reason: Loss::Overtime, .. })));
+    assert!(hold.set_hold_left(DEADLINE).is_err() && hold.check().is_err());
 }
 
 #[test]

@@ -93,6 +93,7 @@ impl Event {
                 tracing::warn!(name = ?claim.name(), reason = loss.code(), cause, "lost the lock: {loss}");
             }
             Self::WaitsForItself(claim) => tracing::warn!(
+                target: "leasehold::self_wait",
                 name = ?claim.name(),
                 "this task or thread waits for a lock that it holds itself, and locks are not reentrant; unless it has \
                  handed that guard on, drop the guard first or share it"
