@@ -102,7 +102,7 @@ impl<'a> Wait<'a> {
         let mut ready_since = None;
         loop {
             match self.answer(attempt()).await {
-                Err(Error::Recovering { opens_in, .. }) => self.tell_of_grace(opens_in).await,
+                Err(Error::Recovering { opens_in, cause }) => self.tell_of_grace(text::grace(opens_in, cause)).await,
                 // A failover can look over while the old primary still answers, but not for a whole lease.
                 Err(error @ Error::Unreachable { .. })
                     if self.fails_over && ready_since.is_none_or(|since: Instant| since.elapsed() < client.lease()) =>
@@ -120,16 +120,16 @@ impl<'a> Wait<'a> {
     /// Says what a wait is for, as the library sits through an outage or a grace period in silence.
     async fn comment(&self, client: &Client) -> Infallible {
         sleep(BLINK).await;
-        match client.glance(self.name).await.map(|glance| glance.status.grace_left) {
-            Ok(Some(left)) => self.tell_of_grace(left).await,
+        match client.glance(self.name).await.map(|glance| text::grace_of(&glance.status)) {
+            Ok(Some(grace)) => self.tell_of_grace(grace).await,
             Err(error @ Error::Unreachable { .. }) => self.tell_of_outage(&error).await,
             _ => {}
         }
         show_progress(client, self.name).await
     }
 
-    async fn tell_of_grace(&self, left: Duration) {
-        tell_once(&self.told_of_grace, text::grace(left)).await;
+    async fn tell_of_grace(&self, grace: String) {
+        tell_once(&self.told_of_grace, grace).await;
     }
 
     async fn tell_of_outage(&self, error: &Error) {

@@ -56,7 +56,7 @@ pub async fn watch(global: &Global, name: &str, format: Format) -> Result<Exit, 
             object["time"] = time.into();
             json::line(&object) + "\n"
         } else {
-            let grace = status.grace_left.map(text::grace);
+            let grace = text::grace_of(&status);
             let grace = grace.map_or_else(String::new, |grace| format!("; {grace}"));
             text::escape(&format!("{time}  {}{grace}", text::occupancy(&status, status.holders.len()))) + "\n"
         })?;
@@ -94,8 +94,8 @@ fn holders(statuses: &[Status]) -> String {
 }
 
 fn grace_notice(statuses: &[Status]) -> String {
-    let longest = statuses.iter().filter_map(|status| status.grace_left).max();
-    longest.map_or_else(String::new, |left| format!("\n{}\n", text::grace(left)))
+    let longest = statuses.iter().max_by_key(|status| status.grace_left);
+    longest.and_then(text::grace_of).map_or_else(String::new, |grace| format!("\n{grace}\n"))
 }
 
 fn queue(status: &Status) -> String {

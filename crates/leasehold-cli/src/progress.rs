@@ -45,8 +45,8 @@ pub async fn show_progress(client: &Client, name: &str) -> Infallible {
                 if let Some(place) = place {
                     line += &format!("; place {place} of {} in the queue", status.waiter_count);
                 }
-                if let Some(left) = status.grace_left {
-                    line += &format!("; {}", text::grace(left));
+                if let Some(grace) = text::grace_of(&status) {
+                    line += &format!("; {grace}");
                 }
                 aside(|| say(line)).await;
             }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leasehold::{Holder, HolderState, LastRun, Mode, Status};
+use leasehold::{GraceCause, Holder, HolderState, LastRun, Mode, Status};
 
 /// Whether a terminal would act on this character, or reorder the line, instead of showing it.
 pub fn is_control(character: char) -> bool {
@@ -95,8 +95,12 @@ pub fn occupancy(status: &Status, holder_count: usize) -> String {
     format!("held by {}", named.join(" and "))
 }
 
-pub fn grace(left: Duration) -> String {
-    format!("Redis is in a grace period, after a start, flush or failover: no new grants for {}", span(left))
+pub fn grace_of(status: &Status) -> Option<String> {
+    Some(grace(status.grace_left?, status.grace_cause?))
+}
+
+pub fn grace(left: Duration, cause: GraceCause) -> String {
+    format!("Redis is in a grace period after {cause}: no new grants for {}", span(left))
 }
 
 #[cfg(test)]

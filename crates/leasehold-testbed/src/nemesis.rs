@@ -29,12 +29,16 @@ pub enum Fault {
     Pause,
     /// A replica is promoted without the primary's consent, and then the shard fails over again.
     FailOverAndBack,
+    /// A failover as an operator orders it, perhaps twice in a row, and perhaps while one host is cut off.
+    PlannedFailover,
     /// A sentinel, or a Cluster node that does not serve the key, restarts.
     RestartWitness,
     /// The key's slot moves, and lingers half moved.
     MigrateSlot,
     /// The key's slot moves just after its source was flushed.
     FlushAndMigrate,
+    /// The key's primary imports some slots, perhaps while one host is cut off.
+    Reshard,
     /// Every client's connections are closed.
     KillConnections,
     /// `SCRIPT FLUSH` on every primary.
@@ -47,7 +51,7 @@ pub enum Fault {
 
 impl Fault {
     /// Every kind.
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 17] = [
         Self::RestartEmpty,
         Self::RestartFromSnapshot,
         Self::Flush,
@@ -56,9 +60,11 @@ impl Fault {
         Self::Partition,
         Self::Pause,
         Self::FailOverAndBack,
+        Self::PlannedFailover,
         Self::RestartWitness,
         Self::MigrateSlot,
         Self::FlushAndMigrate,
+        Self::Reshard,
         Self::KillConnections,
         Self::FlushScripts,
         Self::PauseClients,
@@ -77,6 +83,8 @@ impl fmt::Display for Fault {
             Self::Partition => "partition",
             Self::Pause => "pause",
             Self::FailOverAndBack => "fail over and back",
+            Self::PlannedFailover => "planned failover",
+            Self::Reshard => "reshard",
             Self::RestartWitness => "restart witness",
             Self::MigrateSlot => "migrate slot",
             Self::FlushAndMigrate => "flush and migrate",
@@ -197,8 +205,8 @@ impl<'a> Nemesis<'a> {
         let (topology, proxied) = (self.deployment.topology(), self.deployment.is_proxied());
         match fault {
             Fault::KillAheadOfReplicas => topology.fails_over() && proxied,
-            Fault::FailOverAndBack | Fault::RestartWitness => topology.fails_over(),
-            Fault::MigrateSlot | Fault::FlushAndMigrate => topology == Topology::Cluster,
+            Fault::FailOverAndBack | Fault::PlannedFailover | Fault::RestartWitness => topology.fails_over(),
+            Fault::MigrateSlot | Fault::FlushAndMigrate | Fault::Reshard => topology == Topology::Cluster,
             Fault::Partition => proxied,
             Fault::BlackHoleHost => !self.hosts.is_empty(),
             _ => true,
@@ -253,6 +261,14 @@ impl<'a> Nemesis<'a> {
                 self.linger();
                 deployment.fail_over_to(key, primary);
             }
+            Fault::PlannedFailover => {
+                self.perhaps_cut_off_a_host();
+                for _ in 0..self.random.usize(1..=2) {
+                    deployment.planned_failover(key);
+                    std::thread::sleep(self.random_outage() / 4);
+                }
+                self.linger();
+            }
             Fault::RestartWitness => {
                 let witnesses =
                     if deployment.sentinels().is_empty() { deployment.nodes() } else { deployment.sentinels() };
@@ -260,7 +276,23 @@ impl<'a> Nemesis<'a> {
                 others[self.random.usize(..others.len())].kill();
                 self.linger();
             }
-            Fault::MigrateSlot | Fault::FlushAndMigrate => self.migrate(key, fault == Fault::FlushAndMigrate),
+            Fault::MigrateSlot | Fault::FlushAndMigrate => without_failover(deployment, || {
+                if fault == Fault::FlushAndMigrate {
+                    deployment.primary(key).flush();
+                }
+                let migration = deployment.begin_migration(key);
+                migration.move_half();
+                std::thread::sleep(self.random_outage() / 4);
+                migration.finish();
+            }),
+            Fault::Reshard => without_failover(deployment, || {
+                let target = deployment.primary(key);
+                let elsewhere = std::iter::repeat_with(|| self.random.u32(..).to_string())
+                    .find(|other| deployment.primary(other) != target);
+                self.perhaps_cut_off_a_host();
+                deployment.reshard(&elsewhere.unwrap_or_default(), 20, &target);
+                self.linger();
+            }),
             Fault::KillConnections => deployment.kill_connections(),
             Fault::FlushScripts => deployment.run_on_primaries(&["SCRIPT", "FLUSH"]),
             Fault::PauseClients => {
@@ -281,23 +313,10 @@ impl<'a> Nemesis<'a> {
         }
     }
 
-    fn migrate(&mut self, key: &str, flush_first: bool) {
-        // A stall on a busy machine must not start a failover, which would strand the slot.
-        let forbid_failover = |answer| {
-            for node in self.deployment.nodes() {
-                node.run(&["CONFIG", "SET", "cluster-replica-no-failover", answer]);
-            }
-        };
-        forbid_failover("yes");
-        self.deployment.wait_until_healthy();
-        if flush_first {
-            self.deployment.primary(key).flush();
+    fn perhaps_cut_off_a_host(&mut self) {
+        if self.random.bool() {
+            self.random.choice(&self.hosts).inspect(|host| host.black_hole());
         }
-        let migration = self.deployment.begin_migration(key);
-        migration.move_half();
-        std::thread::sleep(self.random_outage() / 4);
-        migration.finish();
-        forbid_failover("no");
     }
 
     fn outlast_failover(&mut self, key: &str, primary: &Node) {
@@ -314,6 +333,19 @@ impl<'a> Nemesis<'a> {
     fn linger(&mut self) {
         std::thread::sleep(self.random_outage());
     }
+}
+
+/// A stall on a busy machine must not start a failover, which would strand a migrating slot.
+fn without_failover(deployment: &Deployment, migrate: impl FnOnce()) {
+    let forbid_failover = |answer| {
+        for node in deployment.nodes() {
+            node.run(&["CONFIG", "SET", "cluster-replica-no-failover", answer]);
+        }
+    };
+    forbid_failover("yes");
+    deployment.wait_until_healthy();
+    migrate();
+    forbid_failover("no");
 }
 
 /// Runs a write, which a primary that was replaced in the meantime may refuse.

@@ -131,7 +131,13 @@ pub struct Call {
 }
 
 #[derive(Default)]
-struct Flag(AtomicBool);
+pub struct Flag(AtomicBool);
+
+impl Flag {
+    pub fn take(&self) -> bool {
+        self.0.swap(false, Ordering::Relaxed)
+    }
+}
 
 impl Wake for Flag {
     fn wake(self: Arc<Self>) {
@@ -172,7 +178,7 @@ impl World {
 
     pub fn resume_woken_calls(&mut self) {
         for call in 0..self.calls.len() {
-            if self.calls[call].woken.0.swap(false, Ordering::Relaxed) {
+            if self.calls[call].woken.take() {
                 let delay = self.up_to(self.setup.latency / 4);
                 self.cue(call, Some(delay), Cue::Resume);
             }

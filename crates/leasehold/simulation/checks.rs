@@ -122,7 +122,7 @@ impl World {
 
         self.run_for(lease.max(PATIENCE) + skew + lingering + ms(1000));
         let busy = self.clients.iter().position(|client| {
-            let idle = client.poll_at == Duration::MAX && client.shared().with_engine(|engine, _| engine.is_empty());
+            let idle = !client.upkeep.is_vouching() && client.shared().with_engine(|engine, _| engine.is_empty());
             !client.crashed && !client.finished && !idle
         });
         self.require(busy.is_none(), Breach::Leftover, format_args!("the engine of client {busy:?} is not empty"));

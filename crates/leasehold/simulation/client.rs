@@ -1,5 +1,6 @@
 //! A process: a real client on a clock of its own. This file stands in for its driver's sockets, and decides nothing.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -8,10 +9,11 @@ use std::time::Duration;
 
 use super::deployment::{Config, HOSTS, witnesses};
 use super::network::{Message, Payload, Ways};
+use super::upkeep::Upkeep;
 use super::world::{Event, Setup, World, note};
 use crate::Error;
 use crate::driver::{Session, Shared};
-use crate::engine::{Action, Engine, Next, SlotRange};
+use crate::engine::{Action, Engine, LinkId, Next, SlotRange};
 use crate::store::Store;
 use crate::time::Time;
 use crate::topology::{Address, Candidate, Connector, Endpoint, Membership, Report, Round};
@@ -24,8 +26,9 @@ pub struct Client {
     pub real: crate::Client,
     pub channel: Rc<str>,
     rate: f64,
-    /// Its connection to each of the engine's nodes.
-    pub links: [Option<usize>; HOSTS],
+    /// The connection of each of the engine's links.
+    pub links: BTreeMap<LinkId, usize>,
+    pub upkeep: Upkeep,
     membership: Membership,
     round: Option<Round>,
     rounds: u64,
@@ -63,7 +66,8 @@ impl Client {
             real: crate::Client { session: Session::of(shared) },
             channel,
             rate,
-            links: [None; HOSTS],
+            links: BTreeMap::new(),
+            upkeep: Upkeep::default(),
             membership: Membership::new(setup.topology, seeds, Some(setup.grace)),
             round: None,
             rounds: 0,
@@ -101,6 +105,7 @@ impl World {
             self.poll_soon(index);
         }
         self.resume_woken_calls();
+        self.resume_woken_upkeep(index);
     }
 
     /// Not at once, so that requests share batches and can be cancelled before they are sent.
@@ -119,23 +124,23 @@ impl World {
             Next::At(at) | Next::AfterOthers(at) => client.poll_at = self.now + client.until(at),
             Next::Never => {
                 (client.poll_at, client.finished) = (Duration::MAX, true);
-                actions = (0..HOSTS).map(|node| Action::Disconnect(crate::engine::LinkId::locks(node))).collect();
+                actions = client.links.keys().copied().map(Action::Disconnect).collect();
             }
         }
         self.run_woken(index);
         for action in actions {
             match action {
                 Action::Connect(link, timeout) => {
-                    self.connect(index, link.node, timeout.div_f64(self.clients[index].rate));
+                    self.connect(index, link, timeout.div_f64(self.clients[index].rate));
                 }
-                Action::Disconnect(link) => {
-                    if let Some(connection) = self.clients[index].links[link.node].take() {
-                        note!(self, "client {index} drops its link to node {}", link.node);
-                        self.send(connection, Payload::Close);
-                    }
+                Action::Disconnect(link) => self.disconnect(index, link),
+                Action::Retire(node) => {
+                    self.disconnect(index, LinkId::former(node));
+                    let links = &mut self.clients[index].links;
+                    links.remove(&LinkId::locks(node)).map(|connection| links.insert(LinkId::former(node), connection));
                 }
                 Action::Send(batch) => self.send_batch(index, batch),
-                Action::Call(_) => unreachable!("only locks are simulated"),
+                Action::Call(call) => self.send_call(index, call),
                 Action::Round(timeout) => {
                     let client = &mut self.clients[index];
                     client.round = Some(client.membership.begin_round(timeout, false, client.shared().now()));
@@ -143,6 +148,13 @@ impl World {
                     self.continue_round(index, self.clients[index].rounds);
                 }
             }
+        }
+    }
+
+    fn disconnect(&mut self, index: usize, link: LinkId) {
+        if let Some(connection) = self.clients[index].links.remove(&link) {
+            note!(self, "client {index} drops {link:?}");
+            self.send(connection, Payload::Close);
         }
     }
 

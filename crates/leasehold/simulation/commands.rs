@@ -9,7 +9,7 @@ use redis::Value;
 use super::steps::GRACE;
 use super::world::{Setup, ms};
 use crate::Error;
-use crate::engine::{Action, Call, CallId, Engine, Failure, LinkId, LinkKind, SentCall, SlotRange, WaitMode};
+use crate::engine::{Action, Call, CallId, Engine, Failure, LinkId, LinkKind, SentCall, SlotRange, Target, WaitMode};
 use crate::settings::Topology;
 use crate::store::{Claim, Command};
 use crate::time::Time;
@@ -21,7 +21,9 @@ fn engine(topology: Topology) -> Engine {
 }
 
 fn call(engine: &mut Engine, link: LinkKind, command: Command, now: Time) -> CallId {
-    engine.call(Call { copy: 0, slot: 0, link, command: Some(Arc::new(command)) }, now).unwrap()
+    engine
+        .call(Call { target: Target::Slot { copy: 0, slot: 0, link }, command: Some(Arc::new(command)) }, now)
+        .unwrap()
 }
 
 /// Opens every link at once, and returns the other actions.
@@ -50,7 +52,7 @@ fn a_forgotten_script_leaves_no_write_in_doubt() {
     let read = call(&mut engine, LinkKind::Bulk, Command::Read(redis::cmd("EVALSHA")), now);
     let write = call(&mut engine, LinkKind::Bulk, Command::Write(redis::cmd("EVAL")), now);
     let sent = sent_calls(&mut engine, now);
-    engine.on_call_reply(&sent[0], Err(Failure::WrongLink), now);
+    engine.on_call_reply(&sent[0], Err(Failure::NoScript), now);
     assert!(poll(&mut engine, now).is_empty(), "the link stays until the write is answered");
     engine.on_call_reply(&sent[1], Ok(Value::Okay), now);
     assert_eq!(engine.call_outcome(write, Waker::noop()), Poll::Ready(Ok((0, Value::Okay))));
@@ -81,7 +83,9 @@ fn an_idle_clients_call_outlasts_its_dead_primary_whether_the_round_ends_first_o
     let primary = |node| Ok(vec![SlotRange { first: 0, last: 0, node, term: 1 + node as u64 }]);
     for round_ends_first in [true, false] {
         let (mut engine, mut now) = (engine(Topology::Sentinel), Time::ZERO + START);
-        engine.call(Call { copy: 0, slot: 0, link: LinkKind::Locks, command: None }, now).unwrap();
+        engine
+            .call(Call { target: Target::Slot { copy: 0, slot: 0, link: LinkKind::Locks }, command: None }, now)
+            .unwrap();
         poll(&mut engine, now);
         engine.on_round(primary(0), now);
         poll(&mut engine, now);

@@ -13,8 +13,9 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::replication::History;
 use super::server::{Life, Server};
-use super::world::{Event, World, note};
+use super::world::{Event, World, ms, note};
 use crate::engine::SlotRange;
 use crate::settings::Topology;
 use crate::store::{SLOTS, slot_of};
@@ -96,17 +97,15 @@ impl World {
         self.close_connections(|connection| connection.host == host);
         let server = &mut self.servers[host];
         server.down_until = server.down_until.max(self.now + down);
-        server.data = if from_snapshot { server.snapshot.clone() } else { Default::default() };
-        let started = server.clock_offset + server.down_until;
-        server.life = Life::new(started, &mut self.random);
-    }
-
-    /// The replica of `shard` gets all that its primary has. Between such moments it gets nothing.
-    pub fn replicate(&mut self, shard: usize) {
-        let primary = self.config.primaries[shard];
-        if self.is_up(primary) && self.is_up(primary ^ 1) && !self.servers[primary ^ 1].is_primary() {
-            self.servers[primary ^ 1].data = self.servers[primary].data.clone();
-            self.servers[primary ^ 1].life.replicated_bytes += 1;
+        server.life = Life::new(server.clock_offset + server.down_until, &mut self.random);
+        server.data = Default::default();
+        if from_snapshot {
+            // A replica goes on with the snapshot's replication id, and a primary has it as the one before.
+            let (new_id, saved) = (server.life.history.replid, server.snapshot.1);
+            (server.data, server.life.history) = (server.snapshot.0.clone(), History { previous: None, ..saved });
+            if server.is_primary() {
+                server.life.history.shift(new_id);
+            }
         }
     }
 
@@ -117,7 +116,7 @@ impl World {
         }
         self.learn(new, Rc::clone(&self.config));
         let life = &mut self.servers[new].life;
-        life.replid = self.random.u64(1..);
+        life.history.shift(self.random.u64(1..));
         life.count("replicaof");
         let config = self.config.next(|config| {
             (config.primaries[shard], config.terms[shard]) = (new, config.highest_term() + 1);
@@ -127,6 +126,19 @@ impl World {
         if self.setup.topology == Topology::Single {
             self.learn(old, Rc::clone(&self.config));
         }
+    }
+
+    /// `CLUSTER FAILOVER` or `FAILOVER`: the replica catches up first, and the old primary follows it a moment later.
+    pub fn switch_over(&mut self, shard: usize, lags: Lags) {
+        let old = self.config.primaries[shard];
+        self.replicate(shard);
+        // These close no connection.
+        let closes = std::mem::replace(&mut self.demotion_closes_connections, false);
+        self.fail_over(shard, lags);
+        self.learn(old, Rc::clone(&self.config));
+        self.demotion_closes_connections = closes;
+        let moment = self.up_to(ms(10));
+        self.after(moment, Event::Replicate(shard));
     }
 
     fn announce(&mut self, config: Rc<Config>, first_to_know: usize, lags: Lags) {
@@ -147,8 +159,8 @@ impl World {
         server.config = config;
         server.migrating = server.migrating.filter(|&(slot, _)| server.owns(slot));
         server.importing = server.importing.filter(|&slot| server.is_primary() && !server.owns(slot));
-        // Cluster keeps its connections through a demotion, and so does the command `FAILOVER`.
-        if was_primary && !server.is_primary() && !server.cluster && !server.writable_as_replica {
+        server.life.is_linked &= !was_primary;
+        if was_primary && !server.is_primary() && self.demotion_closes_connections && !server.writable_as_replica {
             self.close_connections(|connection| connection.host == host);
         }
         note!(self, "host {host} learns configuration {}", self.servers[host].config.version);
@@ -175,6 +187,9 @@ impl World {
             (self.servers[target].importing, self.servers[source].migrating) = (Some(slot), Some((slot, target)));
         } else if let Some((key, mut entry)) = key.and_then(|key| self.servers[source].data.0.remove_entry(&key)) {
             note!(self, "{key} migrates");
+            self.servers[source].count_write();
+            self.servers[target].count_write();
+            self.servers[target].life.count("restore-asking");
             // MIGRATE sends the time that is left, not the instant.
             entry.expires_ms = entry.expires_ms.map(|at| at - source_ms + target_ms);
             self.servers[target].data.0.insert(key, entry);

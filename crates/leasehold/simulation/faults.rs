@@ -9,6 +9,7 @@ use super::calls::{NAMES, Phase, Plan};
 use super::checks::Breach;
 use super::deployment::{Lags, Migration};
 use super::network::Ways;
+use super::replication::History;
 use super::world::{World, note};
 use crate::Mode;
 use crate::engine::Failure;
@@ -46,6 +47,8 @@ pub enum Fault {
     NewReplid(usize),
     Replicate(usize),
     FailOver(usize, Lags),
+    /// A planned failover, which loses nothing.
+    SwitchOver(usize, Lags),
     Migrate(Migration),
     /// An operator revokes the holders of a name.
     Revoke(usize),
@@ -60,6 +63,11 @@ impl Ways {
 impl World {
     pub fn inject(&mut self, fault: Fault) {
         note!(self, "FAULT {fault:?}");
+        if let Fault::Flush(host) | Fault::UncountedFlush(host) | Fault::FlushSlot(host, _) | Fault::Evict(host, _) =
+            fault
+        {
+            self.servers[host].count_write();
+        }
         match fault {
             Fault::Cut(client, hosts, ways) => {
                 let until = self.thaw_each(ways);
@@ -68,7 +76,7 @@ impl World {
             }
             Fault::Stall(client, ways) => {
                 let until = self.thaw_each(ways);
-                for connection in self.clients[client].links.into_iter().flatten() {
+                for connection in self.clients[client].links.clone().into_values() {
                     self.connections[connection].stalled_until = until;
                 }
                 self.thaw();
@@ -93,7 +101,9 @@ impl World {
             }
             Fault::Freeze(host, lasting) => self.servers[host].frozen_until = self.thaw_after(lasting),
             Fault::Restart { host, down, from_snapshot } => self.restart(host, down, from_snapshot),
-            Fault::Save(host) => self.servers[host].snapshot = self.servers[host].data.clone(),
+            Fault::Save(host) => {
+                self.servers[host].snapshot = (self.servers[host].data.clone(), self.servers[host].life.history)
+            }
             Fault::Flush(host) => {
                 self.servers[host].data.0.clear();
                 self.servers[host].life.count("flushall");
@@ -108,9 +118,10 @@ impl World {
                 server.life.evicted_keys += 1;
                 note!(self, "host {host} evicts {key:?}");
             }
-            Fault::NewReplid(host) => self.servers[host].life.replid = self.random.u64(1..),
+            Fault::NewReplid(host) => self.servers[host].life.history = History::new(self.random.u64(1..)),
             Fault::Replicate(shard) => self.replicate(shard),
             Fault::FailOver(shard, lags) => self.fail_over(shard, lags),
+            Fault::SwitchOver(shard, lags) => self.switch_over(shard, lags),
             Fault::Migrate(_) if self.migration.is_some() => {}
             Fault::Migrate(migration) => {
                 self.migration = Some(migration);
@@ -179,7 +190,7 @@ impl World {
     pub fn tend_host(&mut self, client: usize, host: usize, primary: &PrimaryInfo) {
         let slots = (0..NAMES.len()).map(|name| self.slot(name)).chain(primary.slots.first().map(|range| range.0));
         let store = &self.clients[client].shared().store;
-        let command = store.encode_call(&store.encode_chore(Chore::Tend, &Vec::from_iter(slots)), primary);
+        let command = store.encode_call(&store.encode_chore(Chore::Tend, &Vec::from_iter(slots), 0), primary);
         let reply = self.run_script(host, &command, false);
         self.require(
             !matches!(reply, Err(Failure::Refused(_))),
@@ -193,7 +204,12 @@ impl World {
     pub fn info_on(&self, host: usize) -> PrimaryInfo {
         let ranges = || self.config.primaries_by_slot.iter().filter(|range| range.node == host);
         let term = ranges().next().map(|range| range.term).filter(|_| self.setup.topology.fails_over());
-        PrimaryInfo { term, fresh: false, slots: ranges().map(|range| (range.first, range.last)).collect() }
+        PrimaryInfo {
+            term,
+            fresh: false,
+            saw_change: false,
+            slots: ranges().map(|range| (range.first, range.last)).collect(),
+        }
     }
 
     /// Ends every fault but the crashes of clients.

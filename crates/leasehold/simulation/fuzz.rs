@@ -14,7 +14,10 @@ use redis::Value::{self, Array, Int};
 
 use crate::engine::{Action, Engine, Failure, SlotRange};
 use crate::settings::{Settings, Topology};
-use crate::store::{Batch, Claim, Inspection, News, Op, PrimaryInfo, Progress, Push, Record, Reply, SLOTS, Verb};
+use crate::store::{
+    Batch, Claim, Inspection, News, Op, PrimaryInfo, Progress, Push, Record, Records, Reply, SLOTS, Store, Verb,
+    differences,
+};
 use crate::time::Time;
 use crate::topology::{Address, Endpoint, report_of};
 use crate::{Builder, Mode, Status};
@@ -116,7 +119,7 @@ fn settings(topology: Topology) -> Settings {
 
 /// What the script could answer. `word` picks the outcome of the first operation, or the usual one.
 fn reply_to(batch: &Batch, word: Option<&str>) -> Value {
-    let mut reply = [0, 1_767_225_600_000_000, 64].map(Int).to_vec();
+    let mut reply = vec![Array(vec![Int(100), bulk("flush")]), Int(1_767_225_600_000_000), Int(64)];
     let refusal = word.filter(|word| ["late", "stale"].contains(word));
     reply.extend(batch.ops.iter().map(|_| refusal.map_or(bulk("17"), bulk)));
     let fields = match word {
@@ -145,7 +148,7 @@ fn batch() -> Batch {
 fn inspection() -> Value {
     let entries = || Array(vec![bulk(RECORD); 2]);
     let snapshot = |extra: [Value; 3]| {
-        let table = Array(vec![Int(100), Int(15_000), Int(15_000), bulk("fine")]);
+        let table = Array(vec![Array(vec![Int(100), bulk("flush")]), Int(15_000), Int(15_000), bulk("fine")]);
         Array(vec![table, Int(1), Int(-1), entries(), entries(), Int(1), Array(extra.into()), bulk("7 7 5 0 9 web-1")])
     };
     let (counted, page) = (snapshot([Int(9), Int(9), Int(1)]), snapshot([bulk(&RECORD[..36]), bulk("1 0"), Int(0)]));
@@ -208,7 +211,7 @@ fn drive_engine(topology: Topology, steps: &[Step]) -> usize {
         for action in actions.drain(..) {
             match action {
                 Action::Connect(node, _) => engine.on_link_up(node, now),
-                Action::Disconnect(_) | Action::Call(_) => {}
+                Action::Disconnect(_) | Action::Retire(_) | Action::Call(_) => {}
                 Action::Round(_) => {
                     engine.on_round(Ok(vec![SlotRange { first: 0, last: SLOTS - 1, node: 0, term: 1 }]), now)
                 }
@@ -292,6 +295,14 @@ proptest! {
     fn chore_replies(edits in edits()) {
         let reply = edited(Array(vec![Int(3), bulk("17"), Array(vec![bulk("lock:a")])]), &edits);
         prop_assert!(Progress::decode(&reply).is_some() || !edits.is_empty());
+    }
+
+    #[test]
+    fn table_pages(field in near(&["lock:a", "leasehold:{2}lock:a"]), record in near(&[RECORD]), edits in edits()) {
+        let page = edited(Array(vec![bulk("0"), Array(vec![bulk(&field), bulk(&record)])]), &edits);
+        let (store, mut records) = (Store::new(&settings(Topology::Sentinel), 1, 1, "host"), Records::new());
+        store.decode_table_page(&page, &mut records);
+        prop_assert_eq!(differences(&records, &Records::new()).len(), records.len());
     }
 
     #[test]

@@ -123,6 +123,14 @@ fn on_hash(
             fields.insert((*field).into(), sum.clone());
             bulk(sum)
         }
+        // Small pages, so that a table can change between them. Each field has a fixed place, as in a hash table.
+        ("HSCAN", [cursor, "COUNT", _]) => {
+            const PAGES: i64 = 3;
+            let (page, place) = (integer(cursor)?, |field: &str| field.bytes().map(i64::from).sum::<i64>() % PAGES);
+            let found = fields.iter().filter(|(field, _)| place(field) == page);
+            let found = found.flat_map(|(field, value)| [bulk(field), bulk(value)]).collect();
+            Value::Array(vec![bulk(((page + 1) % PAGES).to_string()), Value::Array(found)])
+        }
         ("HRANDFIELD", [count, "WITHVALUES"]) => {
             let sample = fields.iter().cycle().skip(now_ms as usize % fields.len().max(1));
             let sample = sample.take(fields.len().min(integer(count)? as usize));

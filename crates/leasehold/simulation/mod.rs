@@ -3,7 +3,7 @@
 //! [`checks`] judges every step from outside. [`random`] runs seeded schedules of faults, and [`rules`] has, for each
 //! safety rule, one of the [`scenes`] or their siblings that breaks a promise when that rule is taken out.
 //!
-//! The model leaves out sockets, most calls that hold no lock, and Cluster's gossip: hosts learn one
+//! The model leaves out sockets, operators' calls, and Cluster's gossip: hosts learn one
 //! sequence of configurations, each at its own pace.
 
 mod calls;
@@ -20,6 +20,7 @@ pub mod mutants;
 mod network;
 mod quorum_scenes;
 mod random;
+mod replication;
 mod rules;
 mod scenes;
 mod scripts;
@@ -27,5 +28,7 @@ mod server;
 mod steps;
 mod table_scenes;
 mod traffic;
+mod upkeep;
+mod vouch_scenes;
 mod weather;
 mod world;

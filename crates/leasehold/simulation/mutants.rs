@@ -42,6 +42,9 @@ mutants! {
         => "if let Some(tokens) = self.write_back(grant) { (grant.tokens, grant.agreed) = (tokens, true) }";
     NO_TOKEN_AFTER_RENEWAL: "engine/quorum.rs", "!was_renewed" => "true";
     MAJORITY_OF_COPIES: "engine/quorum.rs", "copies_reaching(instant) >= topology.majority()" => "true";
+    VOUCHER_WAS_AWAKE: "vouch.rs", "self.unseen_for() >= less_drift(shortest_grace.saturating_sub(freshness_of(shortest_grace)))" => "false";
+    SEAL_IS_CHECKED_AGAIN: "vouch.rs", "self.seal(epoch, cutoff_ms).await?" => "0";
+    HOLD_BACK: "engine/batcher.rs", "view.changes.holds_back(node, view.now)" => "false";
     MAJORITY_OF_WITNESSES: "topology/round.rs", "size / 2 + 1" => "1";
 }
 

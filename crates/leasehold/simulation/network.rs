@@ -8,11 +8,12 @@ use redis::{Cmd, Value};
 
 use super::checks::Breach;
 use super::deployment::Config;
+use super::scripts::words;
 use super::server::Invocation;
 use super::world::{Event, World, ms, note};
 use crate::Error;
-use crate::engine::{Failure, LinkId};
-use crate::store::{Batch, News, Push, Reply, slot_of_table};
+use crate::engine::{Failure, LinkId, LinkKind, SentCall};
+use crate::store::{Batch, Command, News, Push, Reply, slot_of_table};
 
 /// A time for each direction.
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,11 +24,12 @@ pub struct Ways {
 
 pub struct Connection {
     pub client: usize,
-    node: usize,
+    /// The one that it was opened as.
+    link: LinkId,
     pub host: usize,
     pub stalled_until: Ways,
     last_arrival: Ways,
-    /// The server has it open and subscribed.
+    /// The server has it open.
     accepted: bool,
     /// The client has heard how its attempt to connect ended.
     decided: bool,
@@ -40,13 +42,18 @@ pub struct Message {
     pub payload: Payload,
 }
 
+pub enum Request {
+    Batch(Batch),
+    Call(SentCall),
+}
+
 pub enum Payload {
     Connect,
     Connected(bool),
     /// Half a second of an attempt to connect has passed, and this much of its timeout is left.
     ConnectTick(Duration),
-    Request(Rc<(Batch, Cmd)>),
-    Reply(Rc<(Batch, Cmd)>, Result<Reply, Failure>),
+    Request(Rc<(Request, Cmd)>),
+    Reply(Rc<(Request, Cmd)>, Result<Value, Failure>),
     Push(usize, Push),
     Close,
     Closed,
@@ -61,9 +68,13 @@ impl Payload {
 }
 
 impl Connection {
-    pub fn new(client: usize, node: usize, host: usize) -> Self {
+    pub fn new(client: usize, link: LinkId, host: usize) -> Self {
         let (stalled_until, last_arrival) = Default::default();
-        Self { client, node, host, stalled_until, last_arrival, accepted: false, decided: false }
+        Self { client, link, host, stalled_until, last_arrival, accepted: false, decided: false }
+    }
+
+    fn is_subscribed(&self) -> bool {
+        self.accepted && self.link.kind == LinkKind::Locks
     }
 
     pub fn message(&self, index: usize, payload: Payload) -> Message {
@@ -72,10 +83,10 @@ impl Connection {
 }
 
 impl World {
-    pub fn connect(&mut self, client: usize, node: usize, timeout: Duration) {
+    pub fn connect(&mut self, client: usize, link: LinkId, timeout: Duration) {
         let connection = self.connections.len();
-        self.connections.push(Connection::new(client, node, self.host_of(node)));
-        self.clients[client].links[node] = Some(connection);
+        self.connections.push(Connection::new(client, link, self.host_of(link.node)));
+        self.clients[client].links.insert(link, connection);
         self.send(connection, Payload::Connect);
         self.await_connection(connection, timeout);
     }
@@ -101,16 +112,25 @@ impl World {
     }
 
     pub fn send_batch(&mut self, client: usize, batch: Batch) {
-        let connection = self.clients[client].links[batch.node].expect("the engine sends only on an open link");
         let command = self.clients[client].shared().store.encode(&batch);
-        let (request, host) = (Rc::new((batch, command)), self.connections[connection].host);
+        self.send_request(client, LinkId::locks(batch.node), Rc::new((Request::Batch(batch), command)));
+    }
+
+    pub fn send_call(&mut self, client: usize, call: SentCall) {
+        let command = self.clients[client].shared().store.encode_call(&call.command, &call.primary);
+        self.send_request(client, call.link, Rc::new((Request::Call(call), command)));
+    }
+
+    fn send_request(&mut self, client: usize, link: LinkId, request: Rc<(Request, Cmd)>) {
+        let connection = *self.clients[client].links.get(&link).expect("the engine sends only on an open link");
+        let host = self.connections[connection].host;
         self.send(connection, Payload::Request(Rc::clone(&request)));
         if self.random.f64() < self.setup.noise {
             let lasting = self.some_time();
             match self.random.u8(..4) {
                 0 => {
                     let until = self.thaw_after(lasting);
-                    let mut duplicate = Connection::new(client, request.0.node, host);
+                    let mut duplicate = Connection::new(client, link, host);
                     (duplicate.accepted, duplicate.stalled_until.out) = (self.connections[connection].accepted, until);
                     self.connections.push(duplicate);
                     self.send(self.connections.len() - 1, Payload::Request(request));
@@ -169,18 +189,29 @@ impl World {
     }
 
     fn reach_server(&mut self, index: usize, payload: Payload) {
-        let Connection { client, host, accepted, .. } = self.connections[index];
+        let Connection { client, link, host, accepted, .. } = self.connections[index];
         match payload {
             Payload::Connect => {
-                self.connections[index].accepted = self.is_up(host) && self.servers[host].is_primary();
+                self.connections[index].accepted =
+                    self.is_up(host) && (self.servers[host].is_primary() || link.kind == LinkKind::Former);
                 self.send(index, Payload::Connected(self.connections[index].accepted));
             }
             Payload::Request(request) if accepted => {
-                let (batch, command) = &*request;
-                let value = self.run_script(host, command, batch.asking);
-                let reply = value.map(|value| Reply::decode(batch, &value).expect("the reply decodes"));
-                note!(self, "host {host} runs client {client}'s {}", describe(batch, &reply));
-                reply.iter().for_each(|reply| self.traffic.count(batch, reply));
+                let reply = match &*request {
+                    (Request::Batch(batch), command) => {
+                        let reply = self.run_script(host, command, batch.asking);
+                        let decoded = decode(batch, reply.clone());
+                        note!(self, "host {host} runs client {client}'s {}", describe(batch, &decoded));
+                        decoded.iter().for_each(|decoded| self.traffic.count(batch, decoded));
+                        reply
+                    }
+                    (Request::Call(call), command) => {
+                        let reply = self.run_script(host, command, false);
+                        note!(self, "host {host} runs client {client}'s {}: {reply:?}", describe_call(call));
+                        self.traffic.calls += 1;
+                        reply
+                    }
+                };
                 if let Err(Failure::Refused(error)) = &reply {
                     let excused = error.to_string().contains("non local key");
                     self.require(excused, Breach::Error, format_args!("a script failed: {error}"));
@@ -198,7 +229,7 @@ impl World {
 
     pub fn run_script(&mut self, host: usize, command: &Cmd, asking: bool) -> Result<Value, Failure> {
         self.evict_by_chance(host);
-        let open = self.connections.iter().filter(|connection| connection.accepted && connection.host == host);
+        let open = self.connections.iter().filter(|connection| connection.is_subscribed() && connection.host == host);
         let subscribed = open.map(|connection| Rc::clone(&self.clients[connection.client].channel)).collect();
         let server = &mut self.servers[host];
         server.script = Invocation { clock: server.clock_offset + self.now, asking, subscribed, published: Vec::new() };
@@ -211,39 +242,63 @@ impl World {
             let push = Push::decode(message.as_bytes()).expect("the message decodes");
             self.traffic.agreed_tokens += usize::from(matches!(push.news, News::Granted { agreed: true, .. }));
             for index in 0..self.connections.len() {
-                let Connection { client, node, host: at, accepted, .. } = self.connections[index];
-                if accepted && (at == host || self.servers[host].cluster) && *self.clients[client].channel == channel {
-                    self.send(index, Payload::Push(node, push.clone()));
+                let Connection { client, link, host: at, .. } = self.connections[index];
+                let hears = self.connections[index].is_subscribed() && (at == host || self.servers[host].cluster);
+                if hears && *self.clients[client].channel == channel {
+                    self.send(index, Payload::Push(link.node, push.clone()));
                 }
             }
         }
     }
 
     fn reach_client(&mut self, index: usize, payload: Payload) {
-        let Connection { client, node, host, decided, .. } = self.connections[index];
-        if self.clients[client].links[node] != Some(index) || (decided && matches!(payload, Payload::ConnectTick(_))) {
+        let Connection { client, host, decided, .. } = self.connections[index];
+        let Some((&link, _)) = self.clients[client].links.iter().find(|(_, its)| **its == index) else { return };
+        if decided && matches!(payload, Payload::ConnectTick(_)) {
             return;
         }
         match &payload {
             // The connector starts another attempt at each tick, which matters once the address leads elsewhere.
-            &Payload::ConnectTick(left) if !left.is_zero() && self.host_of(node) != host => {
+            &Payload::ConnectTick(left) if !left.is_zero() && self.host_of(link.node) != host => {
                 self.send(index, Payload::Close);
-                return self.connect(client, node, left);
+                return self.connect(client, link, left);
             }
             &Payload::ConnectTick(left) if !left.is_zero() => return self.await_connection(index, left),
-            Payload::Reply(request, _) => note!(self, "client {client} has the reply to #{}", request.0.request),
-            Payload::Connected(true) => note!(self, "client {client} is connected to node {node}"),
+            Payload::Reply(request, _) => note!(self, "client {client} has the reply to #{}", request.0.number()),
+            Payload::Connected(true) => note!(self, "client {client} is connected on {link:?}"),
             _ => {}
         }
         self.connections[index].decided = true;
-        let link = LinkId::locks(node);
         self.with_engine(client, |engine, now| match payload {
-            Payload::Reply(request, reply) => engine.on_reply(&request.0, reply, now),
+            Payload::Reply(request, reply) => match &request.0 {
+                Request::Batch(batch) => engine.on_reply(batch, decode(batch, reply), now),
+                Request::Call(call) => engine.on_call_reply(call, reply, now),
+            },
             Payload::Connected(true) => engine.on_link_up(link, now),
             Payload::Closed => engine.on_link_down(link, None, now),
             _ => engine.on_link_down(link, Some(Error::unreachable("cannot connect")), now),
         });
         self.poll_soon(client);
+    }
+}
+
+impl Request {
+    fn number(&self) -> u64 {
+        match self {
+            Self::Batch(batch) => batch.request,
+            Self::Call(call) => call.request,
+        }
+    }
+}
+
+fn decode(batch: &Batch, reply: Result<Value, Failure>) -> Result<Reply, Failure> {
+    reply.map(|value| Reply::decode(batch, &value).expect("the reply decodes"))
+}
+
+fn describe_call(call: &SentCall) -> String {
+    match &*call.command {
+        Command::Inspect(command) | Command::Read(command) => format!("#{} {:?}", call.request, words(command)),
+        other => format!("#{} {other:?}", call.request),
     }
 }
 

@@ -11,6 +11,7 @@ use super::scenes::*;
 use super::scripts::Scripts;
 use super::steps::GRACE;
 use super::table_scenes::*;
+use super::vouch_scenes::*;
 use super::world::{CLIENTS, Setup, World, ms};
 use crate::settings::Topology::{self, Cluster, Quorum, Sentinel, Single};
 
@@ -53,6 +54,19 @@ fn unsafe_mix(topology: Topology) -> Setup {
 fn first_clock_ahead(topology: Topology) -> Setup {
     let mut setup = on(topology);
     setup.skews[0] = GRACE / 2 - ms(1);
+    setup
+}
+
+/// The last client has `grace=off`, and the first primary's clock is behind its replica's.
+fn one_without_grace(topology: Topology) -> Setup {
+    let mut setup = on(topology);
+    (setup.graces[3], setup.skews[1]) = (ms(0), GRACE / 2 - ms(1));
+    setup
+}
+
+fn one_onlooker(topology: Topology) -> Setup {
+    let mut setup = Setup::new(topology, GRACE / 5);
+    (setup.leases[2], setup.graces[2]) = (GRACE, GRACE);
     setup
 }
 
@@ -112,11 +126,11 @@ rules! {
     a_missing_table_is_a_loss: slot_is_flushed, on(Cluster),
         Lua("started or call.now_ms", "started or call.epochs_begun > 1 and call.now_ms or 0") => Overlap;
     all_slots_of_a_node_wait_together: unused_slot_is_wanted_after_the_grace, on(Cluster),
-        Lua("elseif call.home_tag and call.term and is_node_closed(call) then", "elseif false then") => Stall;
+        Lua("if node_closed and call.term then", "if false then") => Stall;
     a_new_replication_id_ends_the_epoch: table_comes_back, on(Single),
         Lua("current = replid == call.replid", "current = replid") => Overlap;
     a_new_term_ends_the_epoch: failover_there_and_back, on(Sentinel),
-        Lua("term == call.term or not call.term", "true") => Overlap;
+        Lua("(term == call.term or not call.term)", "true") => Overlap;
     a_node_checks_its_own_term: slot_returns_unnoticed_with_an_old_table, on(Cluster),
         Lua("elseif call.wrong_term then", "elseif false then") => Overlap;
     a_replica_confirms_nothing: demoted_primary_takes_writes, on(Single),
@@ -131,21 +145,23 @@ rules! {
     no_shortcut_for_a_prefix_that_lost_its_table: table_is_evicted, on(Single),
         Lua(" and not ledger.last_epoch", "") => Overlap;
     no_shortcut_after_a_reset_of_statistics: statistics_are_reset_after_a_flush, on(Single),
-        Lua(" and not has_run(info, 'config|resetstat')", "") => Overlap;
+        Lua(" and Process.calls(info, 'config|resetstat') == 0", "") => Overlap;
     no_shortcut_for_a_former_replica: uncounted_promotion, on(Single),
-        Lua("Call.info_field(info, 'total_net_repl_input_bytes:') == '0'", "true") => Overlap;
+        Lua("received .. '/'", "'0/'") => Overlap;
     no_shortcut_after_a_promotion: failover_behind_one_address, on(Single),
-        Lua("has_run(info, 'replicaof') or ", "") => Overlap;
+        Lua("Process.calls(info, 'replicaof') + ", "") => Overlap;
     no_shortcut_under_witnesses: promoted_replica_restarts_while_witnesses_lag, on(Sentinel),
-        Lua("local evidence = not call.term and ", "local evidence = ") => Overlap;
+        Lua("started = not call.term and ", "started = ") => Overlap;
     the_shortcut_distrusts_a_second_of_uptime: restart_as_the_second_turns, on(Single),
         Lua("(uptime_s - 1)", "uptime_s") => Overlap;
     a_first_replica_ends_no_epoch: first_replica_attaches, on(Single),
-        Lua("evidence and tbl.epoch and Ledger.has_kept(ledger, tbl.epoch)", "false") => Stall;
+        Lua("= has_kept(call, old, origin)", "= false") => Stall;
     only_the_process_that_began_an_epoch_continues_it: table_comes_back, on(Single),
-        Lua("ledger.last_epoch == epoch and ", "") => Overlap;
+        Lua(" and origin.run_id == server.run_id", "") => Overlap;
     a_former_replica_continues_no_epoch: managed_failover_there_and_back, on(Single),
-        Lua("== epoch and was_never_a_replica(ledger.info)", "== epoch") => Overlap;
+        Lua(" and origin.history == server.history", "") => Overlap;
+    a_new_term_continues_no_epoch: slot_returns_with_an_old_table, on(Cluster),
+        Lua("and (head.term == call.term or not call.term)", "") => Overlap;
 
     the_table_excludes_without_the_mirror: mirror_is_evicted, on(Single),
         Lua("tbl.open and not values[index - first + 1]", "tbl.open") => Overlap;
@@ -167,19 +183,19 @@ rules! {
         Lua("    lock.table.unsettled = true\n", "") => FalseTrust;
 
     an_older_record_lasts_through_the_grace: renewals_are_lost_with_the_primary, on(Single),
-        Lua("  return tbl.closed_ms == 0\n", "return tbl.closed_ms == 0 or record.expires < call.now_ms\n") => Loss;
+        Lua("  return tbl.grace_left_ms == 0\n", "return tbl.grace_left_ms == 0 or record.expires < call.now_ms\n") => Loss;
     an_older_record_ends_with_the_grace: unseen_grant_is_broken_and_comes_back, first_clock_ahead(Sentinel),
-        Lua("  return tbl.closed_ms == 0\n", "return record.expires < call.now_ms\n") => Token;
+        Lua("  return tbl.grace_left_ms == 0\n", "return record.expires < call.now_ms\n") => Token;
     an_older_record_agrees_no_token: release_is_repeated_on_a_snapshot, Setup::new(Quorum(3), ms(2000)),
-        Lua("  return tbl.closed_ms == 0\n", "return record.expires < call.now_ms\n") => Token;
+        Lua("  return tbl.grace_left_ms == 0\n", "return record.expires < call.now_ms\n") => Token;
     a_parked_record_outlasts_its_epoch: parked_name_meets_a_new_epoch, on(Single),
         Lua(" or record.state == 'p' or call.grace_ms", " or call.grace_ms") => Overlap;
     an_unseen_grant_waits_out_the_grace_too: unseen_grant_comes_back, first_clock_ahead(Sentinel),
-        Lua("local own = tbl.open and ", "local own = ") => Overlap;
+        Lua("  if own and not tbl.open then", "if own then return 'granted', own.token, 1 elseif false then") => Overlap;
     no_hand_off_to_an_older_epochs_waiter: cancelled_waiter_comes_back, first_clock_ahead(Sentinel),
         Lua("waiter.epoch ~= lock.table.epoch or ", "") => Ghost;
     no_write_back_once_the_epoch_is_open: reclaim_arrives_after_new_grants, on(Single),
-        Lua("(tbl.closed_ms == 0 and not terms.quorum)", "false") => Ghost;
+        Lua("((tbl.open or tbl.grace_left_ms == 0) and not terms.quorum)", "false") => Ghost;
     no_write_back_within_an_epoch: record_is_deleted_by_hand, on(Quorum(3)),
         Lua("terms.seen_epoch == tbl.epoch or ", "") => FalseTrust;
     a_write_back_goes_beside_an_older_record: released_holder_comes_back, on(Single),
@@ -199,7 +215,7 @@ rules! {
         Lua("call.home_tag and conflict_on_node(call, batch, terms)", "false") => Error;
     the_first_grace_to_pass_opens_for_all: long_grace_begins_the_epoch,
         Setup { graces: [GRACE * 3, GRACE, GRACE, GRACE], ..on(Single) },
-        Lua("head.open and 'open' or 'closed'", "'closed'") => Stall;
+        Lua("head.open and 'open' or ", "") => Stall;
     trust_ends_a_lease_after_the_last_round: holder_stays_with_the_deposed_primary, one_grace_short(Sentinel, 1),
         Rust(mutants::CAP_BY_LEASE) => Overlap;
     freshness_follows_the_lease: holder_moves_at_the_last_moment, one_grace_short(Sentinel, 0),
@@ -217,6 +233,59 @@ rules! {
         Rust(mutants::FRESH_ROUND) => Overlap;
     a_holder_moves_only_with_a_margin: holder_moves_at_the_last_moment, on(Sentinel),
         Rust(mutants::MOVE_MARGIN) => Overlap;
+
+    a_full_resynchronisation_is_no_evidence: replica_misses_the_grant, on(Cluster),
+        Lua("previous.replid == previous_replid", "true") => Overlap;
+    a_restarted_process_gives_no_evidence: old_primary_restarts_from_a_snapshot, on(Cluster),
+        Lua("previous.run_id == run_id and ", "") => Overlap;
+    evidence_names_the_new_primarys_life: new_primary_restarts_from_a_snapshot, on(Cluster),
+        Lua(" and replid == call.replid then", " then") => Overlap;
+    evidence_names_the_old_term: table_is_from_an_earlier_term, on(Sentinel),
+        Lua("previous.term == old_term and ", "") => Overlap;
+    evidence_names_the_new_term: voucher_sleeps_through_two_more_primaries, Setup::new(Cluster, ms(2000)),
+        Lua("(call.term or '-') == term", "true") => Overlap;
+    a_voucher_has_seen_both_primaries_within_a_lease: voucher_sleeps_through_another_primary, on(Sentinel),
+        Rust(mutants::VOUCHER_WAS_AWAKE) => Overlap;
+    a_voucher_has_its_claim_within_a_lease: claim_comes_late, Setup::new(Sentinel, ms(2000)),
+        Rust(mutants::VOUCHER_WAS_AWAKE) => Overlap;
+    a_voucher_goes_by_the_shortest_grace_in_use: onlooker_misses_a_primary, one_onlooker(Sentinel),
+        Lua("math.min(shortest_grace, call.grace_ms)", "call.grace_ms") => Overlap;
+    the_copy_undoes_no_parking: name_is_parked_before_the_copy, on(Sentinel),
+        Lua(" and (own.state == 'h' or own.state == 'p' and record.state == 'p')", "") => Overlap;
+    no_holder_was_dropped_since_the_cutoff: holder_renews_on_a_primary_in_between, first_lease_short(Sentinel),
+        Lua(" and previous.since < tonumber(cutoff)", "") => Overlap;
+    a_closed_table_is_not_inherited: planned_failover_in_a_grace_period, on(Cluster),
+        Lua("head.began + math.max(call.grace_ms, longest_lease)", "0") => Overlap;
+    a_closed_table_is_not_sealed: deposed_in_a_grace_period, on(Sentinel),
+        Lua("whole_since >= tonumber(cutoff) or ", "") => Overlap;
+    a_table_from_another_life_is_not_sealed: deposed_primary_has_restarted, on(Sentinel),
+        Lua("whole_since = head.current and ", "whole_since = ") => Overlap;
+    a_sealed_table_grants_nothing: deposed_primary_is_asked_after_the_copy, on(Sentinel),
+        Lua("  elseif not sealed then", "elseif false then") => Overlap;
+    a_seal_outlasts_fresh_rounds: deposed_primary_is_asked_during_the_copy, on(Sentinel),
+        Lua(" or is_sealed(call, tbl.head)", "") => Stall;
+    a_seal_has_one_heir: second_epoch_wants_the_sealed_table, on(Sentinel),
+        Lua(" or sealed and sealed.heir ~= heir", "") => Overlap;
+    the_seal_lasts_through_the_copy: sealed_table_is_flushed, on(Sentinel),
+        Rust(mutants::SEAL_IS_CHECKED_AGAIN) => Overlap;
+    only_the_heir_opens: copy_is_flushed_before_it_opens, on(Sentinel),
+        Lua(" and tbl.epoch == epoch and not tbl.open", " and not tbl.open") => Overlap;
+    the_copy_adds_what_the_replica_missed: deposed_primary_is_copied, on(Sentinel),
+        Lua("  if record and not own then\n    Holders.add(lock, record)", "if record and not own then") => Overlap;
+    the_copy_removes_what_was_released: replica_has_a_released_holder, on(Sentinel),
+        Lua("and not record then\n    Holders.remove(lock, own)", "and not record then") => Stall;
+    the_copy_has_the_highest_token: copy_goes_to_a_slower_clock, first_clock_ahead(Sentinel),
+        Lua("Tables.note_tokens(call, tbl, tonumber(token), 1)", "") => Token;
+    no_release_overtakes_the_copy: release_comes_with_the_change, on(Sentinel),
+        Rust(mutants::HOLD_BACK) => Stall;
+    an_older_record_counts_in_a_vouched_epoch: planned_failover, on(Cluster),
+        Lua("  return tbl.grace_left_ms == 0\n", "return tbl.open or tbl.grace_left_ms == 0\n") => Overlap;
+    an_older_record_is_not_granted_as_it_is: hand_off_is_in_flight, on(Cluster),
+        Lua("own.epoch == tbl.epoch and lock.mirror", "lock.mirror") => Overlap;
+    no_vouching_after_a_sweep_without_grace: client_without_grace_sweeps_first, one_without_grace(Sentinel),
+        Lua("call.grace_ms == 0 and not tbl.head.open", "false") => Overlap;
+    a_client_without_grace_withdraws_a_vouch: client_without_grace_sweeps_later, one_without_grace(Sentinel),
+        Lua("tbl.head.vouched and call.grace_ms == 0 and not call.only_looks", "false") => Overlap;
 
     a_quorums_trust_needs_a_majority: holder_is_left_with_a_minority, on(Quorum(3)),
         Rust(mutants::MAJORITY_OF_COPIES) => Overlap;
@@ -251,6 +320,40 @@ fn no_hand_off_by_a_deposed_primary_is_used() {
     for topology in [Sentinel, Cluster] {
         expect(None, None, on(topology), deposed_primary_hands_off_to_a_waiter_who_moves);
         expect(None, None, short_leases(topology), deposed_primary_hands_off_and_is_promoted_again);
+    }
+}
+
+#[test]
+fn a_change_that_loses_nothing_makes_no_pause() {
+    for topology in [Single, Sentinel, Cluster] {
+        expect(None, None, on(topology), planned_failover);
+        expect(None, None, on(topology), planned_failovers_there_and_back);
+        expect(None, None, on(topology), backlog_is_freed);
+    }
+    expect(None, None, on(Cluster), another_slot_arrives);
+}
+
+#[test]
+fn no_primary_vouches_for_itself_behind_a_plain_address() {
+    expect(None, None, on(Single), kept_connection_breaks);
+}
+
+#[test]
+fn vouching_may_be_interrupted_at_any_step() {
+    use Mishap::{Dies, FailsBack, NewPrimaryIsFlushed, OldPrimaryIsFlushed, Sleeps};
+    let scripts = Scripts::new();
+    for (topology, copies) in [(Sentinel, true), (Sentinel, false), (Cluster, false), (Single, false)] {
+        for mishap in [Dies, Sleeps, OldPrimaryIsFlushed, NewPrimaryIsFlushed, FailsBack] {
+            let interrupts = |calls: &usize| {
+                let mut world = World::new(on(topology), &scripts, *calls as u64, true);
+                world.warm_up();
+                let was_vouching = vouching_is_interrupted(&mut world, copies, *calls, mishap);
+                world.finish();
+                assert!(world.violation.is_none(), "{mishap:?}, {calls} calls:\n{}", world.trace.unwrap_or_default());
+                was_vouching
+            };
+            assert!((0..).take_while(interrupts).count() >= 4, "vouching takes at least four requests");
+        }
     }
 }
 

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use super::calls::{Cue, Plan};
 use super::checks::Breach;
-use super::deployment::Migration;
+use super::deployment::{Lags, Migration};
 use super::faults::Fault;
 use super::network::Ways;
 use super::steps::{AT_ONCE, GRACE, KEY, MOMENT};
 use super::world::{FOR_GOOD, World, ms};
 use crate::Mode;
+use crate::engine::LinkId;
 
 const PERMIT: Mode = Mode::Permits { taken: 1, of: 2 };
 
@@ -303,7 +304,7 @@ pub fn visit_arrives_after_the_migration(world: &mut World) {
     world.hold_as(1, PERMIT);
     world.holders_must_survive = true;
     world.run_for(MOMENT);
-    let to_target = world.clients[0].links[2].expect("it is connected");
+    let to_target = world.clients[0].links[&LinkId::locks(2)];
     world.connections[to_target].stalled_until.out = FOR_GOOD;
     world.inject(Fault::Migrate(Migration { slot: world.slot(0), pace: FOR_GOOD, lags: AT_ONCE }));
     while world.servers[0].data.0.keys().any(|key| *key == world.table_key()) {
@@ -330,19 +331,27 @@ pub fn holder_hears_of_a_primary_out_of_reach(world: &mut World) {
 
 /// The first primary never hears that it was deposed, and so keeps its replication id.
 pub fn failover_there_and_back(world: &mut World) {
-    let replid = world.servers[0].life.replid;
+    let history = world.servers[0].life.history;
     world.depose();
     let holder = world.wait(0);
     world.expect_grant(holder, GRACE * 2, Breach::Stall);
     world.isolate(0, FOR_GOOD);
     world.inject(Fault::FailOver(0, AT_ONCE));
-    world.servers[0].life.replid = replid;
+    world.servers[0].life.history = history;
     world.wait(1);
 }
 
-/// The table comes back without the renewals that followed it to the target. Most witnesses never hear that it was away.
+/// Most witnesses never hear that it was away.
 pub fn slot_returns_unnoticed_with_an_old_table(world: &mut World) {
-    let lags = [ms(0), FOR_GOOD, ms(0), FOR_GOOD, FOR_GOOD];
+    slot_returns(world, [ms(0), FOR_GOOD, ms(0), FOR_GOOD, FOR_GOOD]);
+}
+
+pub fn slot_returns_with_an_old_table(world: &mut World) {
+    slot_returns(world, AT_ONCE);
+}
+
+/// The table comes back without the renewals that followed it to the target.
+fn slot_returns(world: &mut World, lags: Lags) {
     world.hold(0);
     world.inject(Fault::Migrate(Migration { slot: world.slot(0), pace: FOR_GOOD, lags }));
     while world.servers[0].data.0.contains_key(&world.table_key()) {

@@ -40,7 +40,8 @@ impl Scripts {
 
     /// The scripts with a rule taken out, by putting `replacement` in the place of `text`.
     pub fn edited(text: &str, replacement: &str) -> Rc<Self> {
-        assert_eq!(BATCH_SCRIPT.matches(text).count(), 1, "the batch script must have {text:?} once");
+        let places = BATCH_SCRIPT.matches(text).count().max(INSPECT_SCRIPT.matches(text).count());
+        assert_eq!(places, 1, "the scripts must have {text:?} once");
         Self::compile(&BATCH_SCRIPT.replace(text, replacement), &INSPECT_SCRIPT.replace(text, replacement))
             .expect("the edited script compiles")
     }
@@ -60,13 +61,12 @@ impl Scripts {
         Ok(Rc::new(Self { batch: load("=batch", batch)?, inspect: load("=inspect", inspect)?, lua, server }))
     }
 
-    /// Runs an `EVALSHA` of the batch script or of the inspection script.
+    /// Runs an `EVALSHA` of the batch script or of the inspection script, or a plain command that reads.
     pub fn run(&self, server: &mut Server, command: &Cmd) -> Result<Value, Failure> {
-        let word = |word| match word {
-            Arg::Simple(bytes) => str::from_utf8(bytes).expect("names are text"),
-            _ => unreachable!("no script call has a cursor"),
-        };
-        let words: Vec<&str> = command.args_iter().map(word).collect();
+        let words = words(command);
+        if words[0] != "EVALSHA" {
+            return Ok(server.call(words[0], &words[1..]).expect("the command works"));
+        }
         let script = if words[1] == *INSPECT_SHA { &self.inspect } else { &self.batch };
         let (keys, arguments) = words[3..].split_at(words[2].parse().expect("a count of keys"));
         server.data.expire(server.script.clock.as_millis() as i64);
@@ -89,8 +89,16 @@ impl Scripts {
     }
 }
 
+pub fn words(command: &Cmd) -> Vec<&str> {
+    let word = |word| match word {
+        Arg::Simple(bytes) => str::from_utf8(bytes).expect("names are text"),
+        _ => unreachable!("cursors are given as numbers"),
+    };
+    command.args_iter().map(word).collect()
+}
+
 fn read_only() -> Failure {
-    Failure::WrongLink
+    Failure::Demoted
 }
 
 /// `redis.pcall`.

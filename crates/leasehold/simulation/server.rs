@@ -8,6 +8,7 @@ use redis::Value;
 
 use super::deployment::Config;
 use super::keyspace::{Keyspace, bulk, keys_of};
+use super::replication::History;
 use crate::engine::Failure;
 use crate::store::slot_of;
 
@@ -15,7 +16,7 @@ use crate::store::slot_of;
 pub struct Server {
     pub host: usize,
     pub data: Keyspace,
-    pub snapshot: Keyspace,
+    pub snapshot: (Keyspace, History),
     /// The latest configuration that it has heard of. It keeps this over a restart.
     pub config: Rc<Config>,
     pub cluster: bool,
@@ -40,7 +41,9 @@ pub struct Life {
     /// By its own clock.
     pub started: Duration,
     pub run_id: u64,
-    pub replid: u64,
+    pub history: History,
+    /// As a replica, it has caught up with its primary.
+    pub is_linked: bool,
     pub evicted_keys: u64,
     /// What it has received as a replica.
     pub replicated_bytes: u64,
@@ -57,7 +60,7 @@ pub struct Calls {
 impl Life {
     pub fn new(started: Duration, random: &mut fastrand::Rng) -> Self {
         let id = random.u64(1..);
-        Self { started, run_id: !id, replid: id, ..Self::default() }
+        Self { started, run_id: !id, history: History::new(id), ..Self::default() }
     }
 
     pub fn count(&mut self, command: &'static str) {
@@ -117,6 +120,7 @@ impl Server {
                 return Err("ERR ACL failure in script".into());
             }
             "HINCRBYFLOAT" => self.life.count("hincrbyfloat"),
+            "HSET" | "HDEL" | "SET" | "ZADD" | "ZREM" | "PEXPIREAT" => self.count_write(),
             _ => {}
         }
         Ok(match (command, arguments) {
@@ -144,17 +148,24 @@ impl Server {
     }
 
     fn info(&self, section: &str) -> String {
-        let Life { started, run_id, replid, evicted_keys, replicated_bytes, .. } = self.life;
+        let Life { started, run_id, history, evicted_keys, replicated_bytes, .. } = self.life;
         match section {
             "replication" => {
-                let role = if self.is_primary() { "master" } else { "slave" };
-                format!("role:{role}\r\nmaster_replid:{replid:016x}000000000000000000000000\r\n")
+                let role = match (self.is_primary(), self.life.is_linked) {
+                    (true, _) => "master",
+                    (false, true) => "slave\r\nmaster_link_status:up",
+                    (false, false) => "slave\r\nmaster_link_status:down",
+                };
+                let [id, previous] =
+                    [history.replid, history.previous.unwrap_or_default().0].map(|id| format!("{id:016x}{:024}", 0));
+                format!("role:{role}\r\nmaster_replid:{id}\r\nmaster_replid2:{previous}\r\n")
             }
             "stats" => format!("total_net_repl_input_bytes:{replicated_bytes}\r\nevicted_keys:{evicted_keys}\r\n"),
             // Whole seconds are subtracted, so it overstates by up to one.
             "server" => {
                 let uptime = self.script.clock.as_secs() - started.as_secs();
-                format!("run_id:{run_id:040x}\r\nuptime_in_seconds:{uptime}\r\n")
+                let clock = self.script.clock.as_micros();
+                format!("run_id:{run_id:040x}\r\nserver_time_usec:{clock}\r\nuptime_in_seconds:{uptime}\r\n")
             }
             "commandstats" => {
                 let line = |(command, Calls { run, rejected }): (_, &Calls)| {

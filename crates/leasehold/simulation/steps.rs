@@ -83,6 +83,13 @@ impl World {
         }
     }
 
+    pub fn field(&self, host: usize, field: &str) -> Option<&String> {
+        match &self.servers[host].data.0.get(&self.table_key())?.data {
+            Data::Hash(fields) => fields.get(field),
+            _ => None,
+        }
+    }
+
     pub fn table_key(&self) -> String {
         self.clients[0].shared().store.table_key(self.slot(0))
     }

@@ -21,6 +21,8 @@ pub struct Traffic {
     /// Calls that granted in several Cluster slots.
     pub grants_over_slots: usize,
     pub commits: usize,
+    /// Requests that hold no lock, which are those of vouching.
+    pub calls: usize,
     /// Hand-offs with a token that the last holder agreed on for them.
     pub agreed_tokens: usize,
 }

@@ -74,6 +74,31 @@ impl World {
         plot
     }
 
+    /// Changes of primary in quick succession, each of which invites a client to vouch, while one is left behind.
+    fn some_maintenance(&mut self) -> Vec<Fault> {
+        let (client, name) = self.some_target();
+        let (slot, grace) = (self.slot(name), self.setup.grace);
+        let (shard, host) = (self.config.shard_of(slot), self.config.primary_of(slot));
+        let hosts = Vec::from_iter((0..HOSTS).filter(|_| !self.one_in(4)));
+        let mut plot = vec![Fault::Cut(client, hosts, Ways::both(self.up_to(grace * 2)))];
+        for turn in 0..self.random.usize(1..=3) {
+            let mut lags = self.lags_up_to(self.setup.latency * 20);
+            let (one, other) = (self.slot(2), self.slot(name));
+            let other_slot = pick(&mut self.random, &[one, other]);
+            plot.extend(match self.random.u8(..4) {
+                0 if self.setup.topology == Topology::Cluster => {
+                    vec![Fault::Migrate(Migration { slot: other_slot, pace: ms(0), lags })]
+                }
+                0 | 1 if self.setup.topology.fails_over() => {
+                    lags[host ^ (turn % 2)] = self.some_time();
+                    vec![Fault::Replicate(shard), Fault::FailOver(shard, lags)]
+                }
+                _ => vec![Fault::SwitchOver(shard, lags)],
+            });
+        }
+        plot
+    }
+
     /// Most faults aim at a client that holds or waits, or at the primary of its lock.
     fn some_fault(&mut self) -> Fault {
         let (client, name) = self.some_target();
@@ -110,6 +135,7 @@ impl World {
                 Fault::Migrate(Migration { slot, pace: self.some_time() / 20, lags: self.some_lags() })
             }
             18 | 19 if topology.copies() == 1 => Fault::Replicate(shard),
+            20 | 21 if topology.copies() == 1 => Fault::SwitchOver(shard, self.some_lags()),
             20.. if topology.copies() == 1 => Fault::FailOver(shard, self.some_lags()),
             _ => Fault::Restart { host, down: self.some_time() / 4, from_snapshot: self.random.bool() },
         }
@@ -127,11 +153,17 @@ impl World {
             let before = self.random.bool().then(|| phases(self));
             let changed = |world: &Self, before: &Vec<Phase>| !world.calls.iter().map(|call| &call.phase).eq(before);
             self.run_until(gap, |world| before.as_ref().is_some_and(|before| changed(world, before)));
-            let plot = if self.one_in(3) { self.some_plot() } else { Vec::new() };
+            let plot = match self.random.u8(..6) {
+                0 | 1 => self.some_plot(),
+                2 | 3 if self.setup.topology.copies() == 1 => self.some_maintenance(),
+                _ => Vec::new(),
+            };
+            // Long enough for a client to get part of the way through vouching.
+            let longest_gap = pick(&mut self.random, &[3, 3, 30, 300]) * self.setup.latency;
             let faults = plot.len() + self.random.usize(usize::from(plot.is_empty())..4);
             let mut plot = plot.into_iter();
             for _ in 0..faults {
-                let gap = self.up_to(self.setup.latency * 3);
+                let gap = self.up_to(longest_gap);
                 self.run_for(gap);
                 let fault = plot.next().unwrap_or_else(|| self.some_fault());
                 self.inject(fault);
@@ -159,7 +191,7 @@ impl World {
         let gap = self.up_to(self.setup.grace / 2);
         self.run_for(gap);
         let from_snapshot = self.random.bool();
-        match (self.random.u8(..5), topology) {
+        match (self.random.u8(..6), topology) {
             (0, _) => self.inject(Fault::Flush(host)),
             (1, _) => {
                 (0..topology.majority()).for_each(|host| self.inject(Fault::Restart { host, down, from_snapshot }))
@@ -170,6 +202,10 @@ impl World {
             }
             (_, Topology::Quorum(_)) => {
                 (0..topology.spare()).for_each(|host| self.inject(Fault::Freeze(host, FOR_GOOD)))
+            }
+            (5, _) => {
+                let lags = self.lags_up_to(ms(1000));
+                self.inject(Fault::SwitchOver(0, lags));
             }
             (kind, _) => {
                 let dead = Fault::Restart { host, down: FOR_GOOD, from_snapshot };

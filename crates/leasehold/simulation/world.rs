@@ -39,7 +39,7 @@ pub(super) use note;
 pub struct Setup {
     pub topology: Topology,
     pub grace: Duration,
-    /// Each client's own. `grace` sets the pace of the schedule.
+    /// Each client's own, or zero for `grace=off`. `grace` sets the pace of the schedule.
     pub graces: [Duration; CLIENTS],
     pub leases: [Duration; CLIENTS],
     pub mirrors: [bool; CLIENTS],
@@ -69,7 +69,7 @@ impl Setup {
             prefix,
             label,
             lease: self.leases[client],
-            grace: Some(self.graces[client]),
+            grace: Some(self.graces[client]).filter(|grace| !grace.is_zero()),
             mirror: self.mirrors[client],
         }
     }
@@ -80,6 +80,8 @@ pub enum Event {
     Call(usize, Cue),
     /// A client's round, by number, may have had its time.
     RoundDue(usize, u64),
+    Upkeep(usize),
+    Replicate(usize),
     Learn(usize, Rc<Config>),
     Migrate,
     /// Something that held events back may have ended.
@@ -100,6 +102,8 @@ pub struct World {
     steps: u32,
     pub config: Rc<Config>,
     pub migration: Option<Migration>,
+    /// Sentinel closes them, and Cluster does not.
+    pub demotion_closes_connections: bool,
     pub servers: Vec<Server>,
     pub clients: Vec<Client>,
     pub connections: Vec<Connection>,
@@ -130,13 +134,14 @@ impl World {
             }
         };
         let now_ns = Arc::default();
-        Self {
+        let mut world = Self {
             servers: (0..HOSTS).map(server).collect(),
             clients: (0..CLIENTS)
                 .map(|index| Client::new(&setup, index, random.u64(..), Arc::clone(&now_ns)))
                 .collect(),
             now_ns,
             trace: traced.then(|| format!("{setup:?}\n")),
+            demotion_closes_connections: setup.topology != Topology::Cluster,
             scripts: Rc::clone(scripts),
             setup,
             random,
@@ -153,7 +158,9 @@ impl World {
             draining: false,
             violation: None,
             traffic: Traffic::default(),
-        }
+        };
+        (0..CLIENTS).for_each(|client| world.run_upkeep(client));
+        world
     }
 
     pub fn after(&mut self, delay: Duration, event: Event) {
@@ -203,7 +210,7 @@ impl World {
         let held_until = match &event {
             Event::Message(message) => self.blocked_until(message),
             Event::Call(call, _) => self.clients[self.calls[*call].plan.client].paused_until,
-            Event::RoundDue(client, _) => self.clients[*client].paused_until,
+            Event::RoundDue(client, _) | Event::Upkeep(client) => self.clients[*client].paused_until,
             _ => Duration::ZERO,
         };
         match event {
@@ -211,6 +218,8 @@ impl World {
             Event::Message(message) => self.deliver(message),
             Event::Call(call, cue) => self.on_cue(call, cue),
             Event::RoundDue(client, round) => self.continue_round(client, round),
+            Event::Upkeep(client) => self.run_upkeep(client),
+            Event::Replicate(shard) => self.replicate(shard),
             Event::Learn(host, config) => self.learn(host, config),
             Event::Migrate => self.migrate(),
             Event::Thaw => self.thaw(),

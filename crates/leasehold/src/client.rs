@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 
 use crate::driver::{Session, Shared};
-use crate::operator::{Tables, grace_left};
-use crate::store::{Claim, Condition, Query, Snapshot};
+use crate::grace::Pause;
+use crate::operator::{Tables, majority_pause};
+use crate::store::{Claim, Condition, Snapshot};
 use crate::telemetry::Event;
 use crate::topology::failover;
 use crate::{Builder, Election, Error, Mode, MultiLock, Mutex, Once, RwLock, Semaphore};
@@ -21,6 +22,13 @@ use crate::{Builder, Election, Error, Mode, MultiLock, Mutex, Once, RwLock, Sema
 #[derive(Clone)]
 pub struct Client {
     pub(crate) session: Arc<Session>,
+}
+
+/// What the shards show of their grace periods.
+enum Grace {
+    Longest(Option<Pause>),
+    /// One is needed, and the server refuses writes.
+    CannotBegin,
 }
 
 impl fmt::Debug for Client {
@@ -134,18 +142,12 @@ impl Client {
     /// What the copies of each shard show of its epoch. Looking starts a grace period where one is needed.
     pub(crate) async fn epochs(&self) -> Result<Vec<(Vec<Snapshot>, Vec<Error>)>, Error> {
         let shared = self.shared();
-        let query = async |slot| {
-            let (snapshots, errors) = shared.snapshots(Query::Probe, &self.probe_claim(slot)?).await?;
-            if snapshots.iter().any(|snapshot| snapshot.condition == Condition::Untended) {
-                Tables { shared, copy: 0, slot }.tend().await?;
-            }
-            Ok((snapshots, errors))
-        };
+        let query = |slot| shared.on_copies(move |copy| Tables { shared, copy, slot }.probe());
         try_join_all(shared.shards().await?.into_iter().map(query)).await
     }
 
     /// Like `probe_once`, but gives a slow resolver the time that it needs for the names that are new.
-    async fn probe(&self) -> Result<Duration, Error> {
+    async fn probe(&self) -> Result<Grace, Error> {
         loop {
             match self.probe_once().await {
                 Err(Error::Unreachable { .. }) if self.shared().connector.names.catch_up().await => {}
@@ -154,20 +156,19 @@ impl Client {
         }
     }
 
-    /// What is left of the longest grace period. One that cannot begin lasts for ever.
-    async fn probe_once(&self) -> Result<Duration, Error> {
-        let (topology, mut longest) = (self.shared().settings.topology, Duration::ZERO);
+    async fn probe_once(&self) -> Result<Grace, Error> {
+        let (topology, mut longest) = (self.shared().settings.topology, None);
         for (snapshots, errors) in self.epochs().await? {
             // A quorum may have servers that are down, but none that is wrong.
             if let Some(error) = errors.into_iter().find(|error| !matches!(error, Error::Unreachable { .. })) {
                 return Err(error);
             }
             if snapshots.iter().filter(|snapshot| snapshot.condition == Condition::Stuck).count() > topology.spare() {
-                return Ok(Duration::MAX);
+                return Ok(Grace::CannotBegin);
             }
-            longest = longest.max(grace_left(topology, &snapshots));
+            longest = longest.max(majority_pause(topology, &snapshots));
         }
-        Ok(longest)
+        Ok(Grace::Longest(longest))
     }
 
     /// How long the primaries may stay away after `error`. `None` if the address may be wrong.
@@ -179,7 +180,7 @@ impl Client {
         failover::longest_outage(connector, settings.grace).await
     }
 
-    async fn probe_through_failover(&self) -> Result<Duration, Error> {
+    async fn probe_through_failover(&self) -> Result<Grace, Error> {
         let (began, mut probed) = (Instant::now(), self.probe().await);
         let Err(error) = &probed else { return probed };
         let longest = self.longest_failover(error).await.unwrap_or_default();
@@ -197,20 +198,18 @@ impl Client {
                 Err(error) => self.longest_failover(&error).await.map(drop).ok_or(error),
             };
         }
-        let time_left = async || match self.probe_through_failover().await? {
-            Duration::MAX => Err(Error::unreachable(
+        let pause_left = async || match self.probe_through_failover().await? {
+            Grace::CannotBegin => Err(Error::unreachable(
                 "Redis refuses writes, so its grace period cannot begin; look for NOREPLICAS or MISCONF in its replies",
             )),
-            left => Ok(left),
+            Grace::Longest(pause) => Ok(pause),
         };
-        let mut opens_in = time_left().await?;
-        if !opens_in.is_zero() {
-            self.shared().telemetry.report(Event::GraceBegan { opens_in });
-        }
-        while !opens_in.is_zero() {
-            // Looked at meanwhile, as a client with a shorter grace period may end it.
-            tokio::time::sleep(opens_in.min(Duration::from_secs(1))).await;
-            opens_in = time_left().await?;
+        let mut pause = pause_left().await?;
+        pause.into_iter().for_each(|pause| self.shared().telemetry.report(Event::GraceBegan(pause)));
+        while let Some(Pause { left, .. }) = pause {
+            // Looked at meanwhile, as another client may vouch, or have a shorter grace period.
+            tokio::time::sleep(left.min(Duration::from_millis(250))).await;
+            pause = pause_left().await?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
-use crate::Token;
+use crate::{GraceCause, Token};
 
 /// Why a call failed. Match on the variant or its [`code`](Self::code); the message names the cause and the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -85,13 +85,14 @@ pub enum Error {
 
     /// A grace period is in progress: Redis may have forgotten locks, and their holders get time to come back.
     #[error(
-        "Redis restarted, failed over, lost data or is in first use, and grants nothing for another {}; \
-         try again then, or use a call that waits",
+        "after {cause}, Redis grants nothing for another {}; try again then, or use a call that waits",
         format_duration(Duration::from_millis(opens_in.as_millis() as u64))
     )]
     Recovering {
-        /// How long the grace period still lasts.
+        /// How long the grace period still lasts. It ends sooner if a client shows that nothing was lost.
         opens_in: Duration,
+        /// Why it began.
+        cause: GraceCause,
     },
 
     /// The lock is no longer held. Stop the work that it protected.

@@ -22,8 +22,8 @@
 //! Sentinel, Cluster or a quorum of servers. A [`Once`] runs a job once in a period, and a [`Reservation`] holds a
 //! name with no process behind it. [`blocking`] has the same without `async`.
 //!
-//! After Redis restarts, is flushed or fails over, and at the first use of Sentinel or Cluster, new grants wait one
-//! grace period (15 s by default), in which earlier holders come back or run out.
+//! Where Redis may have lost locks, as in a restart, a flush or an unplanned failover, and at the first use of Sentinel
+//! or Cluster, new grants wait one grace period (15 s by default), in which earlier holders come back or run out.
 //!
 //! # Features
 //!
@@ -43,6 +43,7 @@ mod driver;
 mod engine;
 mod error;
 mod fence;
+mod grace;
 mod guard;
 mod lasting;
 mod loss;
@@ -60,10 +61,13 @@ mod telemetry;
 mod time;
 mod token;
 mod topology;
+mod upkeep;
+mod vouch;
 
 pub use builder::Builder;
 pub use client::Client;
 pub use error::{Error, Loss, Source};
+pub use grace::GraceCause;
 pub use guard::Guard;
 pub use loss::LossHandle;
 pub use operator::{Finding, Foreign, Glance, Holder, HolderState, LastRun, Severity, Status, Waiter, Watch};

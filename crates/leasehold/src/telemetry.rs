@@ -11,9 +11,11 @@ use tokio::sync::mpsc;
 use tracing::level_filters::LevelFilter;
 use tracing::{Dispatch, Level, dispatcher};
 
+use crate::grace::Pause;
 use crate::store::{Claim, Record};
 use crate::time::Time;
 use crate::topology::Endpoint;
+use crate::vouch::Declined;
 use crate::{Error, Loss, Mode};
 
 /// Enough for 100,000 locks that are lost at once. Beyond it, events are dropped and counted.
@@ -46,9 +48,8 @@ pub(crate) enum Event {
     Reclaimed(Arc<Claim>),
     /// Redis refused a renewal or a release.
     Refused(Arc<Claim>, Error),
-    GraceBegan {
-        opens_in: Duration,
-    },
+    GraceBegan(Pause),
+    Vouched(Result<(), Declined>),
     RoundFailed(Error),
     NewPrimaries(String),
     Connected(Endpoint),
@@ -60,7 +61,7 @@ impl Event {
     fn level(&self) -> Level {
         match self {
             Self::Granted { .. } | Self::Released { .. } => Level::TRACE,
-            Self::Reclaimed(_) | Self::GraceBegan { .. } => Level::INFO,
+            Self::Reclaimed(_) | Self::GraceBegan(_) | Self::Vouched(Err(_)) => Level::INFO,
             Self::Lost(..) | Self::Refused(..) | Self::WaitsForItself(_) | Self::Unrecorded(..) => Level::WARN,
             _ => Level::DEBUG,
         }
@@ -72,7 +73,7 @@ impl Event {
             _ if cfg!(not(feature = "metrics")) => None,
             Self::Lost(_, loss, _) => Some(("leasehold_losses_total", Some(loss.code()))),
             Self::Reclaimed(_) => Some(("leasehold_reclaims_total", None)),
-            Self::GraceBegan { .. } => Some(("leasehold_grace_periods_total", None)),
+            Self::GraceBegan(pause) => Some(("leasehold_grace_periods_total", Some(pause.cause.code()))),
             _ => None,
         }
     }
@@ -107,11 +108,13 @@ impl Event {
             Self::Refused(claim, error) => {
                 tracing::warn!(name = ?claim.name(), %error, "Redis refused a renewal or a release");
             }
-            Self::GraceBegan { opens_in } => tracing::info!(
-                ?opens_in,
-                "Redis restarted, failed over, lost data or is in first use; new grants wait for earlier holders to \
-                 come back"
+            Self::GraceBegan(Pause { left, cause }) => tracing::info!(
+                opens_in = ?left,
+                reason = cause.code(),
+                "after {cause}, new grants wait for earlier holders to come back"
             ),
+            Self::Vouched(Ok(())) => tracing::debug!("the old primary's evidence has reached the new one"),
+            Self::Vouched(Err(why)) => tracing::info!("cannot show that the change of primary lost no lock: {why}"),
             Self::RoundFailed(error) => tracing::debug!(%error, "the witnesses did not agree on a primary"),
             Self::NewPrimaries(primaries) => tracing::debug!(%primaries, "the witnesses name new primaries"),
             Self::Connected(endpoint) => tracing::debug!(%endpoint, "connected"),

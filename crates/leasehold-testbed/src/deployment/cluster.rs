@@ -144,6 +144,11 @@ pub(super) fn slot(deployment: &Deployment, key: &str) -> Pending<u16> {
     Ok(deployment.nodes().iter().find_map(ask).ok_or("no node is up")?)
 }
 
+pub(super) fn slots_of(node: &Node) -> Pending<Vec<u16>> {
+    let own = view(node)?.into_iter().filter(|entry| entry.id == node.id());
+    Ok(own.flat_map(|entry| entry.slots).flatten().collect())
+}
+
 /// Each node's opinion of who owns a slot, with that owner's configuration epoch.
 fn opinions(deployment: &Deployment, slot: u16) -> Vec<(u64, Node)> {
     let entries = deployment.nodes().iter().filter_map(|node| view(node).ok()).flatten();

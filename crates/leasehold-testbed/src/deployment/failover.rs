@@ -15,14 +15,21 @@ impl Deployment {
     /// the new primary. Cluster loses no write in this; Sentinel may.
     #[track_caller]
     pub fn fail_over(&self, key: &str) -> Node {
+        let promoted = self.planned_failover(key);
         self.wait_until_healthy();
-        let promoted = if self.topology() == Topology::Cluster {
+        promoted
+    }
+
+    /// Like [`fail_over`](Self::fail_over), but returns as soon as most witnesses name the new primary. Under Sentinel
+    /// the old one then still takes writes.
+    #[track_caller]
+    pub fn planned_failover(&self, key: &str) -> Node {
+        self.wait_until_healthy();
+        if self.topology() == Topology::Cluster {
             cluster::with_writes_drained(self, &self.primary(key), || self.force_failover(key))
         } else {
             self.force_failover(key)
-        };
-        self.wait_until_healthy();
-        promoted
+        }
     }
 
     /// Like [`fail_over`](Self::fail_over), to a chosen replica. Does nothing if that is the primary.

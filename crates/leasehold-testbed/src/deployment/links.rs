@@ -85,9 +85,19 @@ impl Deployment {
     /// If it is then killed, its replicas never get the writes made since.
     #[track_caller]
     pub fn cut_replication(&self, primary: &Node) {
-        for node in self.nodes().iter().filter(|node| *node != primary) {
-            Link::new(self.network(), Scope::Replication(primary.index(), node.index())).black_hole();
-        }
+        self.replication_links(primary).for_each(|link| link.black_hole());
+    }
+
+    /// Undoes [`cut_replication`](Self::cut_replication), and no other fault.
+    #[track_caller]
+    pub fn heal_replication(&self, primary: &Node) {
+        self.replication_links(primary).for_each(|link| link.heal());
+    }
+
+    #[track_caller]
+    fn replication_links(&self, primary: &Node) -> impl Iterator<Item = Link> {
+        let (network, others) = (self.network(), self.nodes().iter().filter(move |node| *node != primary));
+        others.map(move |node| Link::new(network, Scope::Replication(primary.index(), node.index())))
     }
 
     /// Silently separates these nodes and hosts from all the rest, in place of any earlier

@@ -41,7 +41,22 @@ impl Deployment {
     /// Marks a key's slot as moving to `target`. No key has moved yet.
     #[track_caller]
     pub fn begin_migration_to(&self, key: &str, target: &Node) -> Migration<'_> {
+        self.begin_migration_of(self.slot(key), self.primary(key), target)
+    }
+
+    /// Moves `count` slots to `target`, one after another: the key's, and the nearest others of its primary.
+    #[track_caller]
+    pub fn reshard(&self, key: &str, count: usize, target: &Node) {
         let (slot, source) = (self.slot(key), self.primary(key));
+        let mut slots = eventually_ok(PATIENCE, || cluster::slots_of(&source));
+        slots.sort_by_key(|other| other.abs_diff(slot));
+        for slot in slots.into_iter().take(count) {
+            self.begin_migration_of(slot, source.clone(), target).finish();
+        }
+    }
+
+    #[track_caller]
+    fn begin_migration_of(&self, slot: u16, source: Node, target: &Node) -> Migration<'_> {
         let migration = Migration { deployment: self, slot, source, target: target.clone() };
         migration.set_slot(target, "IMPORTING", &migration.source);
         migration.set_slot(&migration.source, "MIGRATING", target);

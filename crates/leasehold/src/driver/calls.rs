@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::{Shared, lock};
 use crate::Error;
-use crate::engine::{Call, CallId, CallReply, LinkKind};
+use crate::engine::{Call, CallId, CallReply, LinkKind, Primary, Target};
 use crate::store::{Claim, Command, Inspection, Query, Snapshot};
 use crate::topology::Endpoint;
 
@@ -43,13 +43,19 @@ impl Shared {
 
     /// The lowest slot of each primary. Outside Cluster there is only zero.
     pub async fn shards(&self) -> Result<Vec<u16>, Error> {
-        self.reply_to(Call { copy: 0, slot: 0, link: LinkKind::Locks, command: None }).await?;
+        self.reply_to(Call { target: Target::Slot { copy: 0, slot: 0, link: LinkKind::Locks }, command: None }).await?;
         Ok(self.with_engine(|engine, _| engine.shards()))
     }
 
     /// Runs a command whose reply may be large, on the `copy`th copy of `slot`.
     pub async fn call(&self, copy: usize, slot: u16, command: Command) -> Result<Value, Error> {
-        Ok(self.reply_to(Call { copy, slot, link: LinkKind::Bulk, command: Some(Arc::new(command)) }).await?.1)
+        let target = Target::Slot { copy, slot, link: LinkKind::Bulk };
+        Ok(self.reply_to(Call { target, command: Some(Arc::new(command)) }).await?.1)
+    }
+
+    /// Runs a command on a node that was the primary, whatever it is now.
+    pub async fn call_former(&self, former: Primary, command: Command) -> Result<Value, Error> {
+        Ok(self.reply_to(Call { target: Target::Former(former), command: Some(Arc::new(command)) }).await?.1)
     }
 
     /// Where the `copy`th copy of a lock is, once that server has answered.
@@ -63,7 +69,8 @@ impl Shared {
         // The `WAIT` that follows a change must be on the same link, and must delay no renewal.
         let link = if paged || matches!(query, Query::Change(_)) { LinkKind::Bulk } else { LinkKind::Locks };
         let command = Some(Arc::new(self.store.encode_query(query, claims)));
-        self.reply_to(Call { copy, slot: claims.first().map_or(0, |claim| claim.slot), link, command }).await
+        let slot = claims.first().map_or(0, |claim| claim.slot);
+        self.reply_to(Call { target: Target::Slot { copy, slot, link }, command }).await
     }
 
     /// What one copy shows of each claim. Of several, those in another shard or beyond one call's work give `None`.

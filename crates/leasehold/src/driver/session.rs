@@ -14,6 +14,7 @@ use super::{Shared, Watchdog};
 use crate::Error;
 use crate::settings::Settings;
 use crate::topology::Connector;
+use crate::upkeep::upkeep;
 
 /// Keeps a client alive. Every handle and every guard has one.
 pub(crate) struct Session {
@@ -41,7 +42,7 @@ impl Session {
             None => drop(self.own_thread.set(run_on_own_thread(driver).map_err(exhausted)?)),
         }
         if let Some(runtime) = runtime.as_ref().or(self.own_runtime()) {
-            runtime.spawn(crate::operator::tend_on_request(Arc::clone(&self.shared)));
+            runtime.spawn(upkeep(Arc::clone(&self.shared)));
         }
         Ok(())
     }

@@ -27,7 +27,8 @@ use crate::{Error, telemetry};
 
 enum Event {
     Connected(LinkId, Result<(Link, Pump), Error>),
-    Broken(LinkId),
+    /// With the number of its connection.
+    Broken(u64),
     Replied(Batch, Result<Value, Refusal>),
     CallReplied(SentCall, Result<Value, Refusal>),
     RoundEnded(Box<WitnessPool>, Result<Vec<SlotRange<Endpoint>>, Error>),
@@ -40,7 +41,9 @@ pub(super) struct Driver {
     pending: FuturesUnordered<BoxFuture<'static, Event>>,
     /// What has come of them, and is not handled yet.
     events: VecDeque<Event>,
-    links: HashMap<LinkId, Link>,
+    /// Each with the number of its connection, which stays when it is retired.
+    links: HashMap<LinkId, (u64, Link)>,
+    connections: u64,
     /// Ends a link's connection attempt or pump.
     aborts: HashMap<LinkId, AbortHandle>,
     /// The server last found at each node.
@@ -56,8 +59,20 @@ impl Driver {
     pub fn new(shared: Arc<Shared>) -> Self {
         let (push_sender, pushes) = mpsc::unbounded_channel();
         let witnesses = Some(WitnessPool::new(Arc::clone(&shared.connector), shared.settings.grace).into());
-        let (pending, events, links, aborts, run_ids) = Default::default();
-        Self { shared, pending, events, links, aborts, run_ids, push_sender, pushes, witnesses, finished: false }
+        let (pending, events, links, connections, aborts, run_ids) = Default::default();
+        Self {
+            shared,
+            pending,
+            events,
+            links,
+            connections,
+            aborts,
+            run_ids,
+            push_sender,
+            pushes,
+            witnesses,
+            finished: false,
+        }
     }
 
     /// Runs until the engine has nothing more to do.
@@ -132,9 +147,7 @@ impl Driver {
                 });
             }
             Event::CallReplied(call, reply) => {
-                let check =
-                    |value| if call.command.must_be_repeated(&value) { Err(Failure::Misplaced) } else { Ok(value) };
-                let reply = reply.map_err(|refusal| self.failure(refusal)).and_then(check);
+                let reply = reply.map_err(|refusal| self.failure(refusal));
                 self.shared.with_engine(|engine, now| engine.on_call_reply(&call, reply, now));
             }
             Event::Connected(id, opened) => match opened.and_then(|(link, pump)| self.adopt(id, link, pump)) {
@@ -144,7 +157,11 @@ impl Driver {
                     self.shared.with_engine(|engine, now| engine.on_link_down(id, Some(error), now));
                 }
             },
-            Event::Broken(id) => self.shared.with_engine(|engine, now| engine.on_link_down(id, None, now)),
+            Event::Broken(connection) => {
+                if let Some((&id, _)) = self.links.iter().find(|(_, (number, _))| *number == connection) {
+                    self.shared.with_engine(|engine, now| engine.on_link_down(id, None, now));
+                }
+            }
             Event::RoundEnded(witnesses, ranges) => {
                 self.witnesses = Some(witnesses);
                 let number = |range: SlotRange<Endpoint>| range.map(|endpoint| self.shared.node_at(&endpoint));
@@ -159,7 +176,8 @@ impl Driver {
     fn failure(&self, refusal: Refusal) -> Failure {
         match refusal {
             Refusal::Broken(_) => Failure::Node(None),
-            Refusal::WrongLink(_) => Failure::WrongLink,
+            Refusal::NoScript => Failure::NoScript,
+            Refusal::Demoted(_) => Failure::Demoted,
             Refusal::Node(error) => Failure::Node(Some(error)),
             Refusal::Request(error) => Failure::Refused(error),
             Refusal::Misplaced => Failure::Misplaced,
@@ -179,8 +197,10 @@ impl Driver {
         }
         self.shared.telemetry.report(telemetry::Event::Connected(Endpoint::clone(&link.endpoint)));
         self.run_ids.insert(id.node, Arc::clone(&link.run_id));
-        self.links.insert(id, link);
-        self.start(id, pump.map(move |()| Event::Broken(id)));
+        self.connections += 1;
+        let connection = self.connections;
+        self.links.insert(id, (connection, link));
+        self.start(id, pump.map(move |()| Event::Broken(connection)));
         Ok(())
     }
 
@@ -188,6 +208,15 @@ impl Driver {
         let (abort, registration) = AbortHandle::new_pair();
         self.aborts.insert(id, abort);
         self.pending.push(Abortable::new(work, registration).map(|event| event.unwrap_or(Event::Aborted)).boxed());
+    }
+
+    fn take_link(&mut self, id: LinkId) -> Option<(u64, Link)> {
+        let (connection, link) = self.links.remove(&id)?;
+        if id.kind == LinkKind::Locks {
+            self.shared.telemetry.report(telemetry::Event::Disconnected(Endpoint::clone(&link.endpoint)));
+            let _ = self.shared.changes.send(None);
+        }
+        Some((connection, link))
     }
 
     /// The engine sends only on links that it has been told are up.
@@ -202,24 +231,27 @@ impl Driver {
                     let Shared { connector, store, .. } = &*shared;
                     Event::Connected(
                         id,
-                        Link::open(connector, &endpoint, run_id.as_deref(), store, timeout, on_push).await,
+                        Link::open(connector, &endpoint, run_id.as_deref(), store, timeout, id.kind, on_push).await,
                     )
                 });
             }
             Action::Disconnect(id) => {
                 self.aborts.remove(&id).inspect(AbortHandle::abort);
-                if let Some(link) = self.links.remove(&id).filter(|_| id.kind == LinkKind::Locks) {
-                    self.shared.telemetry.report(telemetry::Event::Disconnected(Endpoint::clone(&link.endpoint)));
-                    let _ = self.shared.changes.send(None);
-                }
+                self.take_link(id);
+            }
+            Action::Retire(node) => {
+                let (id, former) = (LinkId::locks(node), LinkId::former(node));
+                self.perform(Action::Disconnect(former));
+                self.aborts.remove(&id).map(|abort| self.aborts.insert(former, abort));
+                self.take_link(id).map(|link| self.links.insert(former, link));
             }
             Action::Send(batch) => {
-                let Some(link) = self.links.get(&LinkId::locks(batch.node)) else { return };
+                let Some((_, link)) = self.links.get(&LinkId::locks(batch.node)) else { return };
                 let reply = link.send(self.shared.store.encode(&batch), batch.asking);
                 self.pending.push(reply.map(|reply| Event::Replied(batch, reply)).boxed());
             }
             Action::Call(call) => {
-                let Some(link) = self.links.get(&call.link) else { return };
+                let Some((_, link)) = self.links.get(&call.link) else { return };
                 let reply = link.send(self.shared.store.encode_call(&call.command, &call.primary), false);
                 self.pending.push(reply.map(|reply| Event::CallReplied(call, reply)).boxed());
             }

@@ -113,7 +113,8 @@ impl Batcher {
         }
         let (copy, full) = (view.witnesses.copy_on(node), full_batch(view));
         let (mut building, mut load) = (None::<Batch>, Load::default());
-        'outboxes: for priority in [Priority::Renewals, Priority::Others] {
+        let others = (!view.changes.holds_back(node, view.now)).then_some(Priority::Others);
+        'outboxes: for priority in [Priority::Renewals].into_iter().chain(others) {
             let outbox = Outbox { node, priority };
             while let Some(&id) = self.nodes[node].outboxes[priority as usize].front() {
                 let is_listed = self.queued[copy].get(id) == Some(&outbox);
@@ -128,7 +129,7 @@ impl Batcher {
                     let batch = building.get_or_insert_with(|| Batch {
                         node,
                         request: view.links.last_request() + 1,
-                        primary: view.witnesses.info(primary, view.now),
+                        primary: view.witnesses.info(primary, view.links, view.now),
                         alone: leg.goes_alone(),
                         asking: leg.redirected_to().is_some(),
                         repeats: false,

@@ -14,7 +14,7 @@ use super::effects::{Effects, Failure, SentCall};
 use super::links::{LinkId, LinkKind, Links, Load, Outage};
 use super::pace::{PATIENCE, Pace, RETRY_PAUSE};
 use super::timers::Timers;
-use super::witnesses::Witnesses;
+use super::witnesses::{Primary, Witnesses};
 use crate::Error;
 use crate::store::Command;
 use crate::time::Time;
@@ -28,11 +28,28 @@ slotmap::new_key_type! {
 }
 
 pub(crate) struct Call {
-    pub copy: usize,
-    pub slot: u16,
-    pub link: LinkKind,
+    pub target: Target,
     /// Without one, the call only waits until the primaries are known.
     pub command: Option<Arc<Command>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
+    /// Whichever node keeps the `copy`th copy of `slot`.
+    Slot { copy: usize, slot: u16, link: LinkKind },
+    /// A primary that the witnesses no longer name.
+    Former(Primary),
+}
+
+impl Target {
+    fn route(self, witnesses: &Witnesses) -> Option<(Primary, LinkId)> {
+        match self {
+            Self::Slot { copy, slot, link } => {
+                witnesses.route(copy, slot).map(|primary| (primary, LinkId { node: primary.node, kind: link }))
+            }
+            Self::Former(primary) => Some((primary, LinkId::former(primary.node))),
+        }
+    }
 }
 
 /// A call's reply, and the node that gave it.
@@ -107,8 +124,8 @@ impl Calls {
                     queue.pop_front();
                     continue;
                 };
-                let primary = witnesses.route(entry.call.copy, entry.call.slot).filter(|it| it.node == link.node);
-                let Some((primary, command)) = primary.zip(entry.call.command.clone()) else {
+                let primary = entry.call.target.route(witnesses).filter(|&(_, its_link)| its_link == link);
+                let Some(((primary, _), command)) = primary.zip(entry.call.command.clone()) else {
                     (entry.state, effects.poll) = (State::Unrouted(now), true);
                     self.unrouted.push(id);
                     continue;
@@ -127,7 +144,7 @@ impl Calls {
                 let writes = usize::from(!command.may_repeat());
                 let request = links.send(link, Load { calls: 1, writes, ..Load::default() }, now);
                 entry.state = State::Sent(link);
-                send(SentCall { id, link, request, command, primary: witnesses.info(primary, now) });
+                send(SentCall { id, link, request, command, primary: witnesses.info(primary, links, now) });
             }
         }
         self.queues.retain(|_, queue| !queue.is_empty());
@@ -140,14 +157,13 @@ impl Calls {
             let Some(entry @ &mut Entry { state: State::Unrouted(from), .. }) = self.entries.get_mut(id) else {
                 continue;
             };
-            match (&entry.call.command, witnesses.route(entry.call.copy, entry.call.slot)) {
+            match (&entry.call.command, entry.call.target.route(witnesses)) {
                 _ if from > now => pause_ends = pause_ends.min(from),
                 (None, _) if witnesses.are_known(now) => {
                     self.end(id, Ok((0, Value::Nil)), effects);
                     continue;
                 }
-                (Some(_), Some(primary)) => {
-                    let link = LinkId { node: primary.node, kind: entry.call.link };
+                (Some(_), Some((_, link))) => {
                     entry.state = State::Queued(link);
                     self.queues.entry(link).or_default().push_back(id);
                     continue;
@@ -172,7 +188,7 @@ impl Calls {
     /// Whether a call waits for a slot that has no primary.
     pub fn lack_a_primary(&self, witnesses: &Witnesses) -> bool {
         let calls = self.unrouted.iter().filter_map(|&id| self.entries.get(id)).map(|entry| &entry.call);
-        calls.filter(|call| call.command.is_some()).any(|call| witnesses.route(call.copy, call.slot).is_none())
+        calls.filter(|call| call.command.is_some()).any(|call| call.target.route(witnesses).is_none())
     }
 
     /// Redis has answered, so the call ran or was refused.
@@ -188,7 +204,7 @@ impl Calls {
         match reply {
             Ok(value) => self.end(sent.id, Ok((sent.link.node, value)), effects),
             Err(Failure::Refused(error) | Failure::Node(Some(error))) => self.end(sent.id, Err(error), effects),
-            Err(Failure::WrongLink) => self.retry(sent.id, Error::no_answer(false), now, effects),
+            Err(Failure::NoScript | Failure::Demoted) => self.retry(sent.id, Error::no_answer(false), now, effects),
             Err(_) => self.retry(sent.id, Error::misplaced(), now + pace.jitter(RETRY_PAUSE), effects),
         }
     }

@@ -30,6 +30,8 @@ pub(crate) enum Action {
     Connect(LinkId, Duration),
     /// Drop the link or the attempt to open it, and report nothing more of it.
     Disconnect(LinkId),
+    /// Make the connection of a node's link for locks that of its link of the kind `Former`.
+    Retire(usize),
     /// Answer with `on_reply`.
     Send(Batch),
     /// Answer with `on_call_reply`.
@@ -52,14 +54,23 @@ pub(crate) struct SentCall {
 pub(crate) enum Failure {
     /// The link broke (`None`), or the node cannot serve.
     Node(Option<Error>),
-    /// It did not run, and may on a new link: Redis has forgotten the script, or is no longer the primary.
-    WrongLink,
+    /// Redis has forgotten the script, which a new link loads.
+    NoScript,
+    /// It is no longer the primary, which a new link may lead to.
+    Demoted,
     /// Redis refused this request, perhaps because of a single key in it.
     Refused(Error),
     /// `MOVED` or `TRYAGAIN`.
     Misplaced,
     /// `ASK`: the key has migrated to this node, ahead of its slot.
     Ask(usize),
+}
+
+impl Failure {
+    /// Whether it is about the connection or its node, and not about one request.
+    pub(super) fn ends_link(&self) -> bool {
+        matches!(self, Self::Node(_) | Self::NoScript | Self::Demoted)
+    }
 }
 
 /// When to call `poll` again, unless [`Effects::poll`] asks sooner.

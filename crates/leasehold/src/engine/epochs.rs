@@ -12,12 +12,10 @@ pub(super) struct Epochs {
 
 impl Epochs {
     pub fn note(&mut self, node: usize, reply: &Reply, now: Time, events: &mut Vec<Event>) {
-        if reply.closed_for.is_zero() {
-            return;
-        }
+        let Some(pause) = reply.pause else { return };
         self.closed_until.resize(self.closed_until.len().max(node + 1), Time::ZERO);
-        if now >= std::mem::replace(&mut self.closed_until[node], now + reply.closed_for) {
-            events.push(Event::GraceBegan { opens_in: reply.closed_for });
+        if now >= std::mem::replace(&mut self.closed_until[node], now + pause.left) {
+            events.push(Event::GraceBegan(pause));
         }
     }
 }

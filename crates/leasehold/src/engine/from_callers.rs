@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::callers::{End, Phase, Timeout};
 use super::ticket::{Start, Ticket};
 use super::view::view;
-use super::{Call, CallId, CallReply, CallerId, Engine, PATIENCE, TicketId, WaitMode};
+use super::{Call, CallId, CallReply, CallerId, Change, Engine, PATIENCE, TicketId, WaitMode};
 use crate::store::{Claim, PrimaryInfo};
 use crate::time::Time;
 use crate::{Error, Loss, Mode};
@@ -183,9 +183,21 @@ impl Engine {
         self.calls.remove(id);
     }
 
+    /// `waker` is woken when there is another.
+    pub fn next_change(&mut self, waker: &Waker) -> Poll<Change> {
+        self.changes.next(waker)
+    }
+
+    /// The epochs on `node` may have opened, and Redis tells nobody of that.
+    pub fn on_vouching_ended(&mut self, node: usize, now: Time) {
+        self.changes.stop_holding_back(node);
+        self.effects.poll = true;
+        self.tickets.update_all(|ticket| ticket.is_paused()).into_iter().for_each(|id| self.ask_again(id, now));
+    }
+
     /// The node that keeps the `copy`th copy of `slot`, and what the witnesses last said of it.
     pub fn primary_of(&self, copy: usize, slot: u16, now: Time) -> Option<(usize, PrimaryInfo)> {
-        self.witnesses.route(copy, slot).map(|primary| (primary.node, self.witnesses.info(primary, now)))
+        self.witnesses.route(copy, slot).map(|primary| (primary.node, self.witnesses.info(primary, &self.links, now)))
     }
 
     /// The lowest slot of each primary. Outside Cluster there is only zero.

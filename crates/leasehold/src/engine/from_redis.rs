@@ -9,6 +9,7 @@ use super::view::view;
 use super::witnesses::Finding;
 use super::{Engine, Failure, LinkId, LinkKind, SentCall, SlotRange, batcher};
 use crate::Error;
+use crate::settings::Topology;
 use crate::store::{Batch, Op, Push, Reply, Verb};
 use crate::telemetry::Event;
 use crate::time::Time;
@@ -18,15 +19,18 @@ impl Engine {
         let link = LinkId::locks(batch.node);
         if !self.links.awaits(link, batch.request) {
             return;
-        } else if let Err(Failure::Node(error)) = result {
-            return self.on_link_down(link, error, now);
-        } else if let Err(Failure::WrongLink) = result {
-            return self.on_link_down(link, None, now);
+        }
+        match &result {
+            Err(failure) if failure.ends_link() => return self.on_link_failure(link, failure, now),
+            Err(_) => {}
+            Ok(reply) => {
+                self.links.on_served(link, batch.request);
+                if !self.changes.holds_back(batch.node, now) {
+                    self.epochs.note(batch.node, reply, now, &mut self.effects.log);
+                }
+            }
         }
         self.links.on_reply(link, batch.request, now);
-        if let Ok(reply) = &result {
-            self.epochs.note(batch.node, reply, now, &mut self.effects.log);
-        }
         let copy = self.witnesses.copy_on(batch.node);
         for (index, op) in batch.ops.iter().enumerate() {
             let Some(ticket) = self.tickets.get_mut(op.ticket) else { continue };
@@ -79,17 +83,21 @@ impl Engine {
         } else if let Err(Failure::Node(None)) = reply {
             return self.on_link_down(sent.link, None, now);
         }
-        self.links.on_reply(sent.link, sent.request, now);
+        let check = |value| if sent.command.must_be_repeated(&value) { Err(Failure::Misplaced) } else { Ok(value) };
+        let reply = reply.and_then(check);
         let failure = reply.as_ref().err().cloned();
         self.calls.on_reply(sent, reply, &self.pace, now, &mut self.effects);
-        match (failure, sent.link.kind) {
-            (None | Some(Failure::Refused(_)), _) => return,
-            (Some(Failure::Node(error)), LinkKind::Locks) => self.on_link_down(sent.link, error, now),
-            (Some(Failure::WrongLink), LinkKind::Locks) => self.on_link_down(sent.link, None, now),
-            (Some(Failure::Node(_) | Failure::WrongLink), LinkKind::Bulk) => self.links.drain(sent.link),
-            (Some(Failure::Misplaced | Failure::Ask(_)), _) => {}
+        if failure.as_ref().is_some_and(|failure| !matches!(failure, Failure::Refused(_))) {
+            self.want_round();
         }
-        self.want_round();
+        match failure.filter(Failure::ends_link) {
+            Some(failure) if sent.link.kind == LinkKind::Locks => {
+                return self.on_link_failure(sent.link, &failure, now);
+            }
+            Some(_) => self.links.drain(sent.link),
+            None => {}
+        }
+        self.links.on_reply(sent.link, sent.request, now);
     }
 
     pub fn on_push(&mut self, node: usize, push: &Push, now: Time) {
@@ -104,7 +112,21 @@ impl Engine {
             let view = view!(self, now);
             let due = self.tickets.update_all(|ticket| ticket.due_at(link.node, view).is_some());
             due.into_iter().for_each(|id| self.review(id, now));
+            if let Some(slot) = self.witnesses.slot_on(link.node)
+                && self.follows_changes
+                && self.links.get(link).has_reconnected()
+            {
+                self.effects.wake.extend(self.changes.on_reconnected(self.witnesses.copy_on(link.node), slot, now));
+            }
         }
+    }
+
+    fn on_link_failure(&mut self, link: LinkId, failure: &Failure, now: Time) {
+        // Behind a plain address, this connection is the only way left to the old primary.
+        if matches!(failure, Failure::Demoted) && self.follows_changes && self.topology == Topology::Single {
+            self.changes.on_stopped_serving(self.links.retire(link.node));
+        }
+        self.on_link_down(link, if let Failure::Node(error) = failure { error.clone() } else { None }, now);
     }
 
     /// `error` is what attempts on this node end with. Without one the link just broke, and they try a new one.
@@ -119,14 +141,16 @@ impl Engine {
         if outage.was_up || outage.error.is_some() {
             self.want_round();
         }
-        if link.kind == LinkKind::Bulk {
+        if link.kind != LinkKind::Locks {
             return;
         }
         self.batcher.clear(link.node, self.witnesses.copy_on(link.node));
         let view = view!(self, now);
         let restarted = self.tickets.update_all(|ticket| ticket.on_link_down(link.node, &outage, view));
         let still_needed = self.tickets.iter().any(|(_, ticket)| ticket.due_at(link.node, view).is_some());
-        if still_needed {
+        let is_followed =
+            self.follows_changes && self.closing_until.is_none() && self.witnesses.slot_on(link.node).is_some();
+        if still_needed || (is_followed && self.links.get(link).is_missed()) {
             self.links.want(link);
         }
         restarted.into_iter().for_each(|id| self.review(id, now));
@@ -138,7 +162,15 @@ impl Engine {
         let mut touched = self.tickets.take_awaiting_round();
         match finding {
             Finding::Same => {}
-            Finding::Changed(old) => {
+            Finding::Changed(old, seen) => {
+                if self.follows_changes {
+                    self.effects.wake.extend(self.changes.on_new_primaries(
+                        &old,
+                        seen,
+                        self.witnesses.primaries(),
+                        now,
+                    ));
+                }
                 self.effects.log.push(Event::NewPrimaries(self.witnesses.describe()));
                 self.calls.on_new_primaries(now, &mut self.effects);
                 touched.extend(self.tickets.update_all(|ticket| {

@@ -13,6 +13,8 @@ use crate::time::Time;
 const NEARBY: Duration = Duration::from_millis(3);
 /// After this it is not worth a connection and its heartbeats.
 const LONGEST_BULK_IDLE: Duration = Duration::from_secs(30);
+/// An idle client stops connecting after so many, which take about a minute.
+const MOST_IDLE_FAILURES: u32 = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct LinkId {
@@ -27,7 +29,11 @@ pub(crate) enum LinkKind {
     /// Fenced writes and long listings. Redis closes a subscribed connection whose replies pass 32 MB, and a renewal
     /// waits behind all that is sent before it.
     Bulk,
+    /// To a node that was the primary, and may be a replica now.
+    Former,
 }
+
+const KINDS: [LinkKind; 3] = [LinkKind::Locks, LinkKind::Bulk, LinkKind::Former];
 
 impl LinkId {
     pub fn locks(node: usize) -> Self {
@@ -38,13 +44,17 @@ impl LinkId {
         Self { node, kind: LinkKind::Bulk }
     }
 
+    pub fn former(node: usize) -> Self {
+        Self { node, kind: LinkKind::Former }
+    }
+
     /// Different for each link, and small.
     fn index(self) -> usize {
-        self.node * 2 + self.kind as usize
+        self.node * KINDS.len() + self.kind as usize
     }
 
     fn at(index: usize) -> Self {
-        if index.is_multiple_of(2) { Self::locks(index / 2) } else { Self::bulk(index / 2) }
+        Self { node: index / KINDS.len(), kind: KINDS[index % KINDS.len()] }
     }
 }
 
@@ -91,12 +101,17 @@ pub(super) struct Link {
     wanted: bool,
     /// The driver has yet to be told that it is down.
     to_disconnect: bool,
+    times_up: u32,
+    /// It has another link's connection. Its address may lead elsewhere by now, so it is never opened.
+    is_retired: bool,
     /// Failures, and timeouts among them, since the last good reply.
     failures: u32,
     timeouts: u32,
     trouble: Option<Error>,
     in_flight: VecDeque<InFlight>,
     last_heard: Time,
+    /// When the last request that had a good reply was sent.
+    last_served: Time,
     round_trip: Duration,
     nearby: bool,
 }
@@ -109,11 +124,14 @@ impl Link {
             state: State::Down { retry_at: Time::ZERO },
             wanted: false,
             to_disconnect: false,
+            times_up: 0,
+            is_retired: false,
             failures: 0,
             timeouts: 0,
             trouble: None,
             in_flight: VecDeque::new(),
             last_heard: Time::ZERO,
+            last_served: Time::ZERO,
             round_trip: Duration::ZERO,
             nearby: false,
         }
@@ -121,6 +139,15 @@ impl Link {
 
     pub fn is_up(&self) -> bool {
         self.state == State::Up
+    }
+
+    pub fn has_reconnected(&self) -> bool {
+        self.times_up > 1
+    }
+
+    /// Whether it is worth opening again with nothing to send, to see what has become of the server.
+    pub fn is_missed(&self) -> bool {
+        self.times_up > 0 && self.failures < MOST_IDLE_FAILURES && !self.trouble.as_ref().is_some_and(Error::is_lasting)
     }
 
     /// The last thing that went wrong, unless it has worked since.
@@ -174,7 +201,7 @@ impl Link {
         match (self.state, kind) {
             _ if !self.in_flight.is_empty() => Time::NEVER,
             (State::Draining, _) => Time::ZERO,
-            (State::Up, LinkKind::Bulk) => self.last_heard + LONGEST_BULK_IDLE,
+            (State::Up, LinkKind::Bulk | LinkKind::Former) => self.last_heard + LONGEST_BULK_IDLE,
             _ => Time::NEVER,
         }
     }
@@ -185,6 +212,8 @@ pub(super) struct Links {
     /// By `LinkId::index`.
     links: Vec<Link>,
     last_request: u64,
+    /// The driver has yet to be told to keep this node's connection.
+    retiring: Option<usize>,
 }
 
 impl Links {
@@ -204,7 +233,7 @@ impl Links {
     }
 
     pub fn longest_round_trip(&self) -> Duration {
-        let of_locks = self.links.iter().step_by(2);
+        let of_locks = self.links.iter().step_by(KINDS.len());
         of_locks.filter(|link| link.is_up()).map(|link| link.round_trip).max().unwrap_or_default()
     }
 
@@ -218,7 +247,8 @@ impl Links {
 
     /// Has it opened if it is not. Returns whether that is news.
     pub fn want(&mut self, id: LinkId) -> bool {
-        !std::mem::replace(&mut self.get_mut(id).wanted, true)
+        let link = self.get_mut(id);
+        !link.is_retired && !std::mem::replace(&mut link.wanted, true)
     }
 
     /// The number of the latest request, on any link.
@@ -254,7 +284,7 @@ impl Links {
         let awaited = matches!(link.state, State::Connecting { .. });
         if awaited {
             (link.state, link.wanted, link.trouble, link.nearby) = (State::Up, false, None, false);
-            link.last_heard = now;
+            (link.last_heard, link.times_up) = (now, link.times_up.saturating_add(1));
         }
         awaited
     }
@@ -274,6 +304,20 @@ impl Links {
         Outage { error, was_up, timed_out }
     }
 
+    /// A batch has run, so the server was a primary after that was sent.
+    pub fn on_served(&mut self, id: LinkId, request: u64) {
+        let link = self.get_mut(id);
+        let sent = link.in_flight.iter().find(|in_flight| in_flight.request == request).map(|in_flight| in_flight.sent);
+        link.last_served = sent.unwrap_or(link.last_served);
+    }
+
+    /// Keeps the connection of a node's link for locks, which is going down, as the link to the former primary.
+    /// Returns when it last served.
+    pub fn retire(&mut self, node: usize) -> Time {
+        self.retiring = Some(node);
+        self.get(LinkId::locks(node)).last_served
+    }
+
     /// Replaces a link without leaving the writes that are in flight on it in doubt.
     pub fn drain(&mut self, id: LinkId) {
         if self.get(id).is_up() {
@@ -288,6 +332,11 @@ impl Links {
 
     /// Drops and opens links.
     pub fn poll(&mut self, pace: &Pace, now: Time, actions: &mut Vec<Action>) {
+        if let Some(node) = self.retiring.take() {
+            *self.get_mut(LinkId::former(node)) =
+                Link { state: State::Up, last_heard: now, is_retired: true, ..Link::new() };
+            actions.push(Action::Retire(node));
+        }
         for (id, link) in self.ids().zip(&mut self.links) {
             if link.idle_limit(id.kind) <= now {
                 (link.state, link.to_disconnect) = (State::Down { retry_at: now }, true);

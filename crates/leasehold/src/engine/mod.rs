@@ -9,6 +9,7 @@
 //! | [`quorum`] | the agreement on a token |
 //! | [`links`] | connections, and what is in flight on them |
 //! | [`witnesses`] | who the primaries are |
+//! | [`changes`] | what has changed among them, and is not acted on yet |
 //! | [`batcher`] | what is ready to be sent |
 //! | [`calls`] | requests that hold no lock |
 //! | [`self_waits`] | which task or thread has asked for what, for a warning |
@@ -19,6 +20,7 @@
 mod batcher;
 mod callers;
 mod calls;
+mod changes;
 mod effects;
 mod epochs;
 mod from_callers;
@@ -38,16 +40,19 @@ mod view;
 mod witnesses;
 
 pub(crate) use callers::{CallerId, WaitMode};
-pub(crate) use calls::{Call, CallId, CallReply};
+pub(crate) use calls::{Call, CallId, CallReply, Target};
+pub(crate) use changes::{Change, Succession};
 pub(crate) use effects::{Action, Effects, Failure, Next, SentCall};
 pub(crate) use links::{LinkId, LinkKind};
 pub(crate) use pace::{PATIENCE, SHORTEST_TIMEOUT};
 pub(crate) use tickets::TicketId;
-pub(crate) use witnesses::SlotRange;
+pub(crate) use trust::less_drift;
+pub(crate) use witnesses::{Primary, SlotRange, freshness_of};
 
 use self::batcher::Batcher;
 use self::callers::Callers;
 use self::calls::Calls;
+use self::changes::Changes;
 use self::epochs::Epochs;
 use self::links::Links;
 use self::pace::Pace;
@@ -67,6 +72,9 @@ pub(crate) struct Engine {
     tickets: Tickets,
     links: Links,
     witnesses: Witnesses,
+    changes: Changes,
+    /// With `grace=off` there is no grace period to begin or to end.
+    follows_changes: bool,
     batcher: Batcher,
     calls: Calls,
     epochs: Epochs,
@@ -88,6 +96,8 @@ impl Engine {
             tickets: Tickets::default(),
             links: Links::default(),
             witnesses: Witnesses::new(settings.topology, settings.lease, settings.grace),
+            changes: Changes::default(),
+            follows_changes: settings.grace.is_some(),
             batcher: Batcher::new(settings.topology.copies(), settings.label.len()),
             calls: Calls::default(),
             epochs: Epochs::default(),
@@ -124,7 +134,12 @@ impl Engine {
             actions.push(Action::Round(self.witnesses.begin_round(&self.pace, now)));
             round = Time::NEVER;
         }
-        let timers = [self.tickets.next_timer(), self.next_deadline(), self.links.next_poll(&self.pace)];
+        let timers = [
+            self.tickets.next_timer(),
+            self.next_deadline(),
+            self.links.next_poll(&self.pace),
+            self.changes.next_poll(now),
+        ];
         self.next_poll = timers.into_iter().chain(self.closing_until).fold(round.min(pause_ends), Time::min);
         match self.closing_until {
             Some(until) if until <= now || !self.awaits_releases(now) => Next::Never,

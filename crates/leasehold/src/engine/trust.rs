@@ -46,7 +46,7 @@ impl SentRequest {
 }
 
 /// The part of `duration` that can be counted on, as another machine's clock may run 1% faster.
-pub(super) fn less_drift(duration: Duration) -> Duration {
+pub(crate) fn less_drift(duration: Duration) -> Duration {
     duration.saturating_sub(duration / 100 + Duration::from_millis(2))
 }
 

@@ -1,6 +1,7 @@
 //! What tickets, calls and the batcher may read of the rest of the engine.
 
 use super::callers::Callers;
+use super::changes::Changes;
 use super::links::{Link, LinkId, Links};
 use super::pace::Pace;
 use super::witnesses::Witnesses;
@@ -16,6 +17,7 @@ pub(super) struct View<'a> {
     pub callers: &'a Callers,
     pub links: &'a Links,
     pub witnesses: &'a Witnesses,
+    pub changes: &'a Changes,
 }
 
 /// Borrows only those fields of an engine, so that the others can change meanwhile.
@@ -28,6 +30,7 @@ macro_rules! view {
             callers: &$engine.callers,
             links: &$engine.links,
             witnesses: &$engine.witnesses,
+            changes: &$engine.changes,
         }
     };
 }

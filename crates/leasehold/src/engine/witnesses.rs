@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::links::{LinkId, Links};
 use super::pace::Pace;
 use super::trust::less_drift;
 use crate::Error;
@@ -16,10 +17,11 @@ use crate::time::Time;
 const SHORTEST_GAP: Duration = Duration::from_millis(5);
 /// Between rounds while a slot has no primary, as in a failover.
 const LONGEST_GAP_IN_FAILOVER: Duration = Duration::from_millis(50);
+const SHORTEST_IDLE_GAP: Duration = Duration::from_millis(500);
 
 /// A node with its configuration epoch. After failing over and back, the same node is another primary.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Primary {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Primary {
     pub node: usize,
     pub term: u64,
 }
@@ -48,13 +50,30 @@ impl Primaries {
         let range = self.0.get(self.0.partition_point(|range| range.last < slot))?;
         (range.first <= slot).then_some(Primary { node: range.node, term: range.term })
     }
+
+    pub fn ranges(&self) -> &[SlotRange<usize>] {
+        &self.0
+    }
+
+    /// Splits the slots from `first` to `last` into stretches that each have one primary, or none.
+    pub fn stretches(&self, first: u16, last: u16) -> impl Iterator<Item = (u16, u16, Option<Primary>)> {
+        let from = move |slot: u16| {
+            let ends = match self.0.get(self.0.partition_point(|range| range.last < slot)) {
+                Some(range) if range.first <= slot => range.last,
+                Some(range) => range.first - 1,
+                None => last,
+            };
+            (slot, ends.min(last), self.primary(slot))
+        };
+        std::iter::successors(Some(from(first)), move |&(_, ends, _)| (ends < last).then(|| from(ends + 1)))
+    }
 }
 
 /// How a round ended.
 pub(super) enum Finding {
     Same,
-    /// With the map that held until now.
-    Changed(Primaries),
+    /// With the map that held until now, and when the last round that found it began.
+    Changed(Primaries, Time),
     Failed {
         error: Error,
         timed_out: bool,
@@ -73,6 +92,9 @@ pub(super) struct Witnesses {
     confirmed: Option<Time>,
     /// When a round last found something new.
     changed: Time,
+    has_had_others: bool,
+    /// When the last round began, whatever became of it.
+    asked: Option<Time>,
     running_since: Option<Time>,
     wanted: bool,
     not_before: Time,
@@ -80,7 +102,7 @@ pub(super) struct Witnesses {
     trouble: Option<Error>,
 }
 
-fn freshness_of(lease: Duration) -> Duration {
+pub(crate) fn freshness_of(lease: Duration) -> Duration {
     Duration::from_millis(500).min(lease / 10)
 }
 
@@ -94,6 +116,8 @@ impl Witnesses {
             slots_by_node: Vec::new(),
             confirmed: None,
             changed: Time::ZERO,
+            has_had_others: false,
+            asked: None,
             running_since: None,
             wanted: false,
             not_before: Time::ZERO,
@@ -105,6 +129,18 @@ impl Witnesses {
     /// The node that keeps the `copy`th copy of the locks in `slot`.
     pub fn route(&self, copy: usize, slot: u16) -> Option<Primary> {
         if self.topology.fails_over() { self.map.primary(slot) } else { Some(Primary { node: copy, term: 0 }) }
+    }
+
+    pub fn primaries(&self) -> &Primaries {
+        &self.map
+    }
+
+    /// A slot that `node` is the primary of.
+    pub fn slot_on(&self, node: usize) -> Option<u16> {
+        match self.topology.fails_over() {
+            true => self.map.0.iter().find(|range| range.node == node).map(|range| range.first),
+            false => Some(0),
+        }
     }
 
     /// Which copy of its locks a node keeps.
@@ -121,9 +157,10 @@ impl Witnesses {
     }
 
     /// What a script is told about the node that it runs on.
-    pub fn info(&self, primary: Primary, now: Time) -> PrimaryInfo {
+    pub fn info(&self, primary: Primary, links: &Links, now: Time) -> PrimaryInfo {
+        let saw_change = self.has_had_others || links.get(LinkId::locks(primary.node)).has_reconnected();
         let slots = self.slots_by_node.get(primary.node).cloned().unwrap_or_default();
-        PrimaryInfo { term: self.grace.map(|_| primary.term), fresh: self.is_fresh(now), slots }
+        PrimaryInfo { term: self.grace.map(|_| primary.term), fresh: self.is_fresh(now), saw_change, slots }
     }
 
     /// Why the last round failed, if it did.
@@ -186,20 +223,21 @@ impl Witnesses {
     }
 
     /// When the next round is due. While an answer from Redis is `awaited`, rounds come twice per `freshness`, so
-    /// that a grant need not wait for one.
+    /// that a grant need not wait for one. An idle client still asks, so that it sees a failover in time to vouch.
     pub fn next_round(&self, awaited: impl FnOnce() -> bool) -> Time {
         let due = match self.freshness() {
             _ if self.running_since.is_some() => Time::NEVER,
             _ if self.wanted => Time::ZERO,
             Some(freshness) if awaited() => self.confirmed.unwrap_or(Time::ZERO) + freshness / 2,
-            _ => Time::NEVER,
+            Some(_) => self.asked.map_or(Time::NEVER, |asked| asked + (self.lease / 3).max(SHORTEST_IDLE_GAP)),
+            None => Time::NEVER,
         };
         due.max(self.not_before)
     }
 
     /// Returns how long each witness has.
     pub fn begin_round(&mut self, pace: &Pace, now: Time) -> Duration {
-        (self.running_since, self.wanted) = (Some(now), false);
+        (self.asked, self.running_since, self.wanted) = (Some(now), Some(now), false);
         pace.timeout(self.failures)
     }
 
@@ -213,9 +251,9 @@ impl Witnesses {
         let began = self.running_since.take()?;
         Some(match found {
             Ok(ranges) => {
-                (self.confirmed, self.not_before) = (Some(began), began + SHORTEST_GAP);
-                (self.failures, self.trouble) = (0, None);
-                if ranges == self.map.0 { Finding::Same } else { Finding::Changed(self.follow(ranges, now)) }
+                let seen = self.confirmed.replace(began).unwrap_or_default();
+                (self.failures, self.trouble, self.not_before) = (0, None, began + SHORTEST_GAP);
+                if ranges == self.map.0 { Finding::Same } else { Finding::Changed(self.follow(ranges, now), seen) }
             }
             Err(error) => {
                 let timed_out = now.since(began) >= pace.timeout(self.failures);
@@ -241,7 +279,7 @@ impl Witnesses {
             let slots_of = |node| ranges.iter().filter(move |range| range.node == node).map(|it| (it.first, it.last));
             self.slots_by_node = (0..nodes).map(|node| slots_of(node).collect()).collect();
         }
-        self.changed = now;
+        (self.changed, self.has_had_others) = (now, !self.map.0.is_empty());
         std::mem::replace(&mut self.map, Primaries(ranges))
     }
 }

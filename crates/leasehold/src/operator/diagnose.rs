@@ -231,9 +231,11 @@ impl Client {
             let summary = "grace is off, so a restart or a failover can let two holders run at once".into();
             return report.add("grace", summary, Some((Severity::Serious, "remove `grace=off` from the address")));
         };
-        let left = snapshots.iter().map(|snapshot| snapshot.closed_for).max().filter(|left| !left.is_zero());
+        let pause = snapshots.iter().filter_map(|snapshot| snapshot.pause).max();
         let mut summary = format!("the grace period is {}", in_millis(ours));
-        summary.extend(left.map(|left| format!(", and one is in progress for another {}", in_millis(left))));
+        summary.extend(
+            pause.map(|it| format!(", and after {} one is in progress for another {}", it.cause, in_millis(it.left))),
+        );
         let longest = snapshots.iter().map(|snapshot| snapshot.longest_lease).fold(lease, Duration::max);
         let shortest = snapshots.iter().filter_map(|snapshot| snapshot.shortest_grace).fold(ours, Duration::min);
         // The tables count whole milliseconds.

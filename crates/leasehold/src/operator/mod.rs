@@ -9,7 +9,7 @@ mod tables;
 mod watch;
 
 pub use diagnose::{Finding, Severity};
-pub(crate) use status::grace_left;
+pub(crate) use status::majority_pause;
 pub use status::{Foreign, Glance, Holder, HolderState, LastRun, Status, Waiter};
 pub(crate) use tables::{Tables, tend_on_request};
 pub use watch::Watch;

@@ -97,7 +97,7 @@ fn join(mut all: Snapshot, page: Snapshot) -> Snapshot {
     if all.now_ms == 0 {
         return page;
     }
-    all.closed_for = all.closed_for.max(page.closed_for);
+    all.pause = all.pause.max(page.pause);
     all.holders.extend(page.holders.into_iter().map(|holder| as_of(all.now_ms, holder, page.now_ms)));
     all.waiters.extend(page.waiters);
     all

@@ -7,9 +7,10 @@ use std::time::{Duration, SystemTime};
 use foldhash::HashMap;
 
 use super::pages::Pages;
+use crate::grace::Pause;
 use crate::settings::Topology;
 use crate::store::{Claim, Depth, Query, Record, RunRecord, Snapshot};
-use crate::{Client, Error, Mode, Token};
+use crate::{Client, Error, GraceCause, Mode, Token};
 
 /// A name as Redis has it. It is for people to read: only a guard tells its holder what it holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +39,8 @@ pub struct Status {
     /// How long a grace period in progress still lasts.
     #[cfg_attr(feature = "serde", serde(rename = "grace_left_ms", with = "crate::serialize::optional_millis"))]
     pub grace_left: Option<Duration>,
+    /// Why that began.
+    pub grace_cause: Option<GraceCause>,
 }
 
 /// A name in brief, from [`Client::glance`].
@@ -188,10 +191,10 @@ pub(super) fn count_with_unread(snapshots: &[Snapshot]) -> Option<usize> {
 }
 
 /// How long until a majority of the copies grant.
-pub(crate) fn grace_left(topology: Topology, snapshots: &[Snapshot]) -> Duration {
-    let mut closed: Vec<Duration> = snapshots.iter().map(|snapshot| snapshot.closed_for).collect();
-    closed.sort_unstable();
-    closed.get(topology.majority() - 1).copied().unwrap_or_default()
+pub(crate) fn majority_pause(topology: Topology, snapshots: &[Snapshot]) -> Option<Pause> {
+    let mut pauses: Vec<_> = snapshots.iter().map(|snapshot| snapshot.pause).collect();
+    pauses.sort_unstable();
+    pauses.get(topology.majority() - 1).copied().flatten()
 }
 
 impl Status {
@@ -229,6 +232,7 @@ impl Status {
         let foreign = snapshots.iter().filter_map(|snapshot| snapshot.foreign).nth(needed - 1);
         let waiters: Vec<Waiter> = waiters.collect();
         let counted = snapshots.iter().filter_map(|snapshot| snapshot.counts).map(|counts| counts.waiters);
+        let pause = majority_pause(topology, snapshots);
         let status = Self {
             name: claim.name().to_owned(),
             prefix: claim.key[..claim.prefix_length].to_owned(),
@@ -238,7 +242,8 @@ impl Status {
             waiter_count: counted.fold(waiters.len(), usize::max),
             waiters,
             foreign: foreign.map(|time_left| Foreign { time_left }),
-            grace_left: Some(grace_left(topology, snapshots)).filter(|left| !left.is_zero()),
+            grace_left: pause.map(|pause| pause.left),
+            grace_cause: pause.map(|pause| pause.cause),
         };
         (status, ids)
     }

@@ -6,13 +6,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures_util::future::{join_all, select};
+use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::broadcast::{Receiver, error::RecvError};
 
-use crate::Error;
 use crate::driver::Shared;
-use crate::store::{Chore, Progress, slot_of_table};
+use crate::store::{Chore, Claim, Condition, Progress, Query, Snapshot, slot_of_table};
+use crate::{Error, Mode};
 
 /// The script stops sooner where there is much to do.
 const TABLES_PER_CALL: usize = 64;
@@ -27,17 +27,31 @@ pub(crate) struct Tables<'a> {
 }
 
 impl Tables<'_> {
-    /// The lowest slot goes last, so that its table shows when all have an epoch, and is the last to open.
-    pub async fn tend(self) -> Result<(), Error> {
-        let slots = self.slots();
+    /// What the slot's table shows of its epoch. Looking begins one where it is needed, in all of the node's tables.
+    pub async fn probe(self) -> Result<Snapshot, Error> {
+        let claim = Claim { slot: self.slot, ..Claim::new(&self.shared.settings, "probe", Mode::Exclusive)? };
+        let snapshot = self.shared.query(self.copy, Query::Probe, &[&claim]).await?.pop().flatten();
+        let snapshot = snapshot.ok_or_else(Error::odd_reply)?;
+        if snapshot.condition == Condition::Untended {
+            self.tend().await?;
+        }
+        Ok(snapshot)
+    }
+
+    async fn tend(self) -> Result<(), Error> {
+        self.walk_lowest_last(&self.slots(), Chore::Tend).await
+    }
+
+    /// The table of the lowest slot then shows when all have an epoch, and is the last to open.
+    pub async fn walk_lowest_last(self, slots: &[u16], chore: Chore<'_>) -> Result<(), Error> {
         let (lowest, others) = slots.split_at(1);
-        self.walk(others, None).await?;
-        self.walk(lowest, None).await.map(drop)
+        self.walk(others, chore).await?;
+        self.walk(lowest, chore).await.map(drop)
     }
 
     /// The lock keys that match `pattern`, or `None` if the user may not search for them.
     pub async fn find_keys(self, pattern: &str) -> Result<Option<Vec<Vec<u8>>>, Error> {
-        let found = self.walk(&self.slots(), Some(pattern)).await?;
+        let found = self.walk(&self.slots(), Chore::FindKeys(pattern)).await?;
         Ok((!found.denied).then_some(found.keys))
     }
 
@@ -49,9 +63,8 @@ impl Tables<'_> {
         if slots.is_empty() { vec![self.slot] } else { slots }
     }
 
-    /// Looks for `pattern`, or else tends.
-    async fn walk(self, slots: &[u16], pattern: Option<&str>) -> Result<Progress, Error> {
-        let pages: Vec<_> = slots.chunks(TABLES_PER_CALL).map(|page| self.walk_page(page, pattern)).collect();
+    pub async fn walk(self, slots: &[u16], chore: Chore<'_>) -> Result<Progress, Error> {
+        let pages: Vec<_> = slots.chunks(TABLES_PER_CALL).map(|page| self.walk_page(page, chore)).collect();
         let join = async |mut all: Progress, page: Progress| {
             all.keys.extend(page.keys);
             Ok(Progress { denied: all.denied || page.denied, ..all })
@@ -59,13 +72,13 @@ impl Tables<'_> {
         stream::iter(pages).buffer_unordered(CALLS_IN_FLIGHT).try_fold(Progress::default(), join).await
     }
 
-    async fn walk_page(self, mut slots: &[u16], pattern: Option<&str>) -> Result<Progress, Error> {
+    async fn walk_page(self, mut slots: &[u16], chore: Chore<'_>) -> Result<Progress, Error> {
         let mut all = Progress::default();
         while let Some(&slot) = slots.first().filter(|_| !all.denied) {
-            let chore = pattern.map_or(Chore::Tend, |pattern| Chore::FindKeys { pattern, cursor: all.cursor });
-            let reply = self.shared.call(self.copy, slot, self.shared.store.encode_chore(chore, slots)).await?;
+            let command = self.shared.store.encode_chore(chore, slots, all.cursor);
+            let reply = self.shared.call(self.copy, slot, command).await?;
             let step = Progress::decode(&reply).ok_or_else(Error::odd_reply)?;
-            slots = slots.get(step.tables..).ok_or_else(Error::odd_reply)?;
+            slots = slots.get(step.done..).ok_or_else(Error::odd_reply)?;
             all.keys.extend(step.keys);
             (all.cursor, all.denied) = (step.cursor, step.denied);
         }
@@ -73,20 +86,17 @@ impl Tables<'_> {
     }
 }
 
-/// Tends each node whose script asks for it, until the client has ended.
+/// Tends each node whose script asks for it. It never ends.
 pub(crate) fn tend_on_request(shared: Arc<Shared>) -> impl Future<Output = ()> {
-    let (mut requests, mut finished) = (shared.changes.subscribe(), shared.finished.subscribe());
+    let mut requests = shared.changes.subscribe();
     async move {
-        let work = async {
-            loop {
-                for slot in next_requests(&shared, &mut requests).await {
-                    // After a failure, the next call that finds work to do asks again.
-                    let tend = |copy| Tables { shared: &shared, copy, slot }.tend();
-                    join_all((0..shared.settings.topology.copies()).map(tend)).await;
-                }
+        loop {
+            for slot in next_requests(&shared, &mut requests).await {
+                // After a failure, the next call that finds work to do asks again.
+                let tend = |copy| Tables { shared: &shared, copy, slot }.tend();
+                join_all((0..shared.settings.topology.copies()).map(tend)).await;
             }
-        };
-        select(std::pin::pin!(work), std::pin::pin!(finished.wait_for(|&finished| finished))).await;
+        }
     }
 }
 

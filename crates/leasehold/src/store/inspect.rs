@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use redis::{Cmd, Script, Value};
 
-use super::reply::{duration, number, text};
-use super::{Change, Claim, Command, INSPECT_SCRIPT, Receipt, Record, RunRecord, Store, millis};
+use super::reply::{duration, number, pause, text};
+use super::{Change, Claim, Command, ID_LENGTH, INSPECT_SCRIPT, Receipt, Record, RunRecord, Store, millis};
+use crate::grace::Pause;
 
 pub(crate) static INSPECT_SHA: LazyLock<String> = LazyLock::new(|| Script::new(INSPECT_SCRIPT).get_hash().to_owned());
-
-const ID_LENGTH: usize = 36;
 
 /// One call. None costs Redis more for a longer queue: what does not fit is left [unread](Snapshot::unread).
 #[derive(Clone, Copy, Debug)]
@@ -60,7 +59,7 @@ pub(crate) enum Depth {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Snapshot {
     pub now_ms: u64,
-    pub closed_for: Duration,
+    pub pause: Option<Pause>,
     /// Of the clients that have used the table recently.
     pub longest_lease: Duration,
     pub shortest_grace: Option<Duration>,
@@ -83,6 +82,8 @@ pub(crate) enum Condition {
     Fine,
     /// The node's tables have no epoch yet, and it falls to this client to [tend](super::Chore::Tend) them.
     Untended,
+    /// The node does not serve the slot just now.
+    Unserved,
     /// The server refuses writes.
     Unwritable,
     /// It does, and so a grace period that is needed cannot begin.
@@ -162,14 +163,15 @@ impl Snapshot {
         let records = |list: &Value| -> Option<Vec<Record>> {
             Some(list.as_sequence()?.iter().filter_map(|entry| Record::decode(text(entry)?)).collect())
         };
-        let (closed_for, extra) = (duration(closed)?, extra.as_sequence()?);
+        let extra = extra.as_sequence()?;
         Some(Self {
             now_ms,
-            closed_for,
+            pause: pause(closed.as_sequence()?)?,
             longest_lease: duration(lease)?,
             shortest_grace: Some(duration(grace)?).filter(|grace| !grace.is_zero()),
             condition: match text(condition)? {
                 "untended" => Condition::Untended,
+                "unserved" => Condition::Unserved,
                 "unwritable" => Condition::Unwritable,
                 "stuck" => Condition::Stuck,
                 _ => Condition::Fine,

@@ -9,6 +9,7 @@ mod lasting;
 mod permissions;
 mod record;
 mod reply;
+mod vouch;
 mod walk;
 
 use std::time::Duration;
@@ -27,6 +28,7 @@ pub(crate) use permissions::ACL_FIX;
 pub(crate) use record::Record;
 use redis::Cmd;
 pub(crate) use reply::{Answer, News, Outcome, Push, Reply};
+pub(crate) use vouch::{Inheritance, ProcessState, Records, Role, Step, differences};
 pub(crate) use walk::{Chore, Progress};
 
 use crate::settings::{Settings, Topology};
@@ -46,15 +48,18 @@ macro_rules! script {
     ($first_line:literal, $main:literal and $($own:literal),+) => {
         script!($first_line, $main, [
             "call", "messages", "record", "tables", "epoch", "ledger", "settings", "mirror", "holders", "queue", "lock",
-            "slot", "sweep", "chores", "notes", $($own,)+ $main
+            "slot", "sweep", "chores", "notes", "origin", "process", "cause", $($own,)+ $main
         ])
     };
 }
 
 pub(crate) const BATCH_SCRIPT: &str =
     script!("#!lua flags=allow-oom,allow-cross-slot-keys", "batch" and "bulk", "operations");
-pub(crate) const INSPECT_SCRIPT: &str = script!("-- no flags", "inspect" and "look", "tend", "lasting");
+pub(crate) const INSPECT_SCRIPT: &str = script!("-- no flags", "inspect" and "look", "tend", "lasting", "vouch");
 const FENCE_SCRIPT: &str = include_str!("lua/fence.lua");
+
+/// Of `lh2 <client><ticket>`.
+const ID_LENGTH: usize = 36;
 
 /// What the witnesses last said of the node that a call goes to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -62,6 +67,8 @@ pub(crate) struct PrimaryInfo {
     /// The configuration epoch that they named it with.
     pub term: Option<u64>,
     pub fresh: bool,
+    /// This client has had other primaries, or another connection to this one. Missing data is then not a first use.
+    pub saw_change: bool,
     /// In Cluster, its slots.
     pub slots: std::sync::Arc<[(u16, u16)]>,
 }
@@ -99,6 +106,7 @@ impl Store {
     /// Appends the arguments that `lua/call.lua` names.
     fn write_header(&self, command: &mut Cmd, primary: &PrimaryInfo, request: u64, remember: bool, asking: bool) {
         let flags = [
+            ('c', primary.saw_change),
             ('f', primary.fresh),
             ('q', matches!(self.topology, Topology::Quorum(_))),
             ('m', self.mirror),
@@ -122,8 +130,8 @@ impl Store {
     }
 
     /// The id under which the ticket with this serial number holds or waits. Its length is fixed, so scripts compare it without parsing.
-    fn id(&self, serial: u64) -> [u8; 36] {
-        let mut id = [b' '; 36];
+    fn id(&self, serial: u64) -> [u8; ID_LENGTH] {
+        let mut id = [b' '; ID_LENGTH];
         id[..3].copy_from_slice(b"lh2");
         id[4..20].copy_from_slice(self.client.as_bytes());
         for (place, digit) in id[20..].iter_mut().rev().enumerate() {

@@ -6,6 +6,7 @@ use redis::Value;
 
 use super::{Batch, Verb};
 use crate::Token;
+use crate::grace::{GraceCause, Pause};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
@@ -22,9 +23,7 @@ pub(crate) enum Outcome {
         holder: String,
     },
     /// Only the grace period is in the way.
-    Closed {
-        opens_in: Duration,
-    },
+    Closed(Pause),
     Mismatch {
         permits: u32,
     },
@@ -56,13 +55,14 @@ pub(crate) struct Reply {
     /// One for each operation.
     pub answers: Vec<Answer>,
     /// The longest grace period in progress.
-    pub closed_for: Duration,
+    pub pause: Option<Pause>,
 }
 
 impl Reply {
     pub fn decode(batch: &Batch, value: &Value) -> Option<Self> {
         let [closed, token, reserved, rest @ ..] = value.as_sequence()? else { return None };
-        let (closed_for, token, reserved): (_, u64, u32) = (duration(closed)?, number(token)?, number(reserved)?);
+        let (pause, token, reserved): (_, u64, u32) =
+            (pause(closed.as_sequence()?)?, number(token)?, number(reserved)?);
         let (tables, exceptions) = rest.split_at(rest.partition_point(|part| !matches!(part, Value::Array(_))));
         let refusal_or_epoch = |table| {
             Some(match text(table)? {
@@ -92,7 +92,7 @@ impl Reply {
             Outcome::Granted { token, span } => is_grant(token, span),
             _ => true,
         };
-        answers.iter().all(sound).then_some(Self { answers, closed_for })
+        answers.iter().all(sound).then_some(Self { answers, pause })
     }
 }
 
@@ -110,7 +110,7 @@ impl Outcome {
                 foreign: word == "foreign",
                 holder: text(holder).unwrap_or_default().to_owned(),
             },
-            ("closed", [opens_in, _]) => Self::Closed { opens_in: duration(opens_in)? },
+            ("closed", fields) => Self::Closed(pause(fields)??),
             ("mismatch", [permits]) => Self::Mismatch { permits: number(permits)? },
             ("unsafe", [lease, grace]) => Self::Unsafe { lease: duration(lease)?, grace: duration(grace)? },
             ("lost", []) => Self::Lost,
@@ -179,6 +179,15 @@ pub(super) fn number<T: TryFrom<i64>>(value: &Value) -> Option<T> {
 
 pub(super) fn duration(value: &Value) -> Option<Duration> {
     number(value).map(Duration::from_millis)
+}
+
+/// No fields mean that there is no pause.
+pub(super) fn pause(fields: &[Value]) -> Option<Option<Pause>> {
+    match fields {
+        [] => Some(None),
+        [left, cause] => Some(Some(Pause { left: duration(left)?, cause: GraceCause::from_code(text(cause)?) })),
+        _ => None,
+    }
 }
 
 pub(super) fn text(value: &Value) -> Option<&str> {

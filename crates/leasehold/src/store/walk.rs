@@ -3,21 +3,23 @@
 use redis::{Cmd, Value};
 
 use super::reply::{number, text};
-use super::{Command, Store};
+use super::{Command, Inheritance, Store};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Chore<'a> {
     /// Begins an epoch where one is needed, and removes what has run out.
     Tend,
-    /// Finds the lock keys that match `pattern`, from `cursor` in the first table on.
-    FindKeys { pattern: &'a str, cursor: u64 },
+    /// Begins an epoch where one is needed, and opens it if the evidence covers it.
+    Inherit(Inheritance<'a>),
+    /// Finds the lock keys that match this pattern.
+    FindKeys(&'a str),
 }
 
 /// How far one call came.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Progress {
-    /// How many of the given tables it has finished.
-    pub tables: usize,
+    /// How many of the given tables, or holders, it has finished.
+    pub done: usize,
     /// Where to go on in the next.
     pub cursor: u64,
     pub keys: Vec<Vec<u8>>,
@@ -26,11 +28,13 @@ pub(crate) struct Progress {
 }
 
 impl Store {
-    pub fn encode_chore(&self, chore: Chore<'_>, slots: &[u16]) -> Command {
+    /// `cursor` is where to go on in the first table.
+    pub fn encode_chore(&self, chore: Chore<'_>, slots: &[u16], cursor: u64) -> Command {
         let mut command = Cmd::new();
         match chore {
             Chore::Tend => command.arg("tend").arg(""),
-            Chore::FindKeys { pattern, cursor } => command.arg("names").arg(format!("{cursor} {pattern}")),
+            Chore::Inherit(inheritance) => command.arg("inherit").arg(inheritance.argument()),
+            Chore::FindKeys(pattern) => command.arg("names").arg(format!("{cursor} {pattern}")),
         };
         command.arg(""); // nobody watches
         for &slot in slots {
@@ -50,9 +54,9 @@ impl Progress {
             _ => None,
         };
         Some(match value.as_sequence()? {
-            [tables] => Self { tables: number(tables)?, ..Self::default() },
-            [tables, cursor, keys] => Self {
-                tables: number(tables)?,
+            [done] => Self { done: number(done)?, ..Self::default() },
+            [done, cursor, keys] => Self {
+                done: number(done)?,
                 cursor: text(cursor)?.parse().ok()?,
                 keys: keys.as_sequence()?.iter().map(key).collect::<Option<_>>()?,
                 denied: false,

@@ -15,8 +15,9 @@ const UNRENAME: &str = "remove its `rename-command` from the server's configurat
 /// Why a request on an open connection failed.
 pub(crate) enum Refusal {
     Broken(Error),
-    /// It did not run, and may on a new link: that loads the scripts, and follows a name to the new primary.
-    WrongLink(Error),
+    NoScript,
+    /// It is no longer the primary. A new link follows its name to the new one.
+    Demoted(Error),
     /// The node cannot serve just now.
     Node(Error),
     /// It is about this request.
@@ -29,7 +30,8 @@ pub(crate) enum Refusal {
 impl Refusal {
     pub fn into_error(self) -> Error {
         match self {
-            Self::Broken(error) | Self::WrongLink(error) | Self::Node(error) | Self::Request(error) => error,
+            Self::Broken(error) | Self::Demoted(error) | Self::Node(error) | Self::Request(error) => error,
+            Self::NoScript => Error::no_answer(false),
             Self::Misplaced | Self::Ask(_) => Error::misplaced(),
         }
     }
@@ -57,15 +59,15 @@ pub(crate) fn refusal(endpoint: &Endpoint, error: &RedisError) -> Refusal {
         "OOM" => Refusal::Request(Error::unreachable(format!(
             "{endpoint} is out of memory; free some, or raise `maxmemory`"
         ))),
-        "NOSCRIPT" => Refusal::WrongLink(Error::no_answer(false)),
+        "NOSCRIPT" => Refusal::NoScript,
         "MOVED" | "TRYAGAIN" => Refusal::Misplaced,
         "ASK" => {
             let target = error.redirect_node().and_then(|(target, _)| Endpoint::announced(target, endpoint));
             target.map_or(Refusal::Misplaced, Refusal::Ask)
         }
-        "READONLY" => Refusal::WrongLink(demoted(endpoint)),
+        "READONLY" => Refusal::Demoted(demoted(endpoint)),
         // A primary that was demoted gives these while it catches up.
-        "LOADING" | "MASTERDOWN" => Refusal::WrongLink(cannot_serve()),
+        "LOADING" | "MASTERDOWN" => Refusal::Demoted(cannot_serve()),
         "BUSY" | "CLUSTERDOWN" | "NOREPLICAS" | "MISCONF" | "NOAUTH" => Refusal::Node(cannot_serve()),
         _ => Refusal::Request(Error::unfit(match unknown_command(detail) {
             Some(command) => format!("{endpoint} lacks the command {command}, which leasehold needs; {UNRENAME}"),

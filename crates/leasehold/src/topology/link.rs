@@ -14,6 +14,7 @@ use super::heartbeat::LastReply;
 use super::opening::Opened;
 use super::{Connector, Endpoint, Refusal, Role, refusal};
 use crate::Error;
+use crate::engine::LinkKind;
 use crate::settings::Topology;
 use crate::store::{BATCH_SCRIPT, INSPECT_SCRIPT, Push, Store};
 
@@ -80,6 +81,7 @@ impl Link {
         last_run_id: Option<&str>,
         store: &Store,
         timeout: Duration,
+        kind: LinkKind,
         on_push: Option<impl Fn(Push) + Send + Sync + 'static>,
     ) -> Result<(Self, Pump), Error> {
         let takes_locks = on_push.is_some();
@@ -114,7 +116,9 @@ impl Link {
                 }
                 info => ServerInfo(info.map_err(refused)?),
             };
-            info.check_fit(endpoint, connector.address.topology, last_run_id.is_some())?;
+            if kind != LinkKind::Former {
+                info.check_fit(endpoint, connector.address.topology, last_run_id.is_some())?;
+            }
             let run_id: Arc<str> = info.get("run_id").unwrap_or_default().into();
             // Locks that are taken on somebody else's Redis exclude nobody.
             if at_old_address && last_run_id != Some(&run_id) {

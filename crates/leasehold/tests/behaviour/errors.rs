@@ -38,7 +38,7 @@ fn codes_are_as_documented() {
         (Error::Unfit { message: message() }, "unfit"),
         (Error::UnsafeMix { lease: LEASE, grace: LEASE / 2 }, "unsafe_mix"),
         (Error::Denied { message: message() }, "denied"),
-        (Error::Recovering { opens_in: Duration::ZERO }, "recovering"),
+        (Error::Recovering { opens_in: Duration::ZERO, cause: leasehold::GraceCause::Flush }, "recovering"),
         (Error::Lost { name: name(), reason: Loss::Taken }, "lost"),
         (Error::Foreign { name: name() }, "foreign"),
         (Error::Fenced { resource: name(), token: 1.into(), seen: 2.into() }, "fenced"),

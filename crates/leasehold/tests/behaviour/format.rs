@@ -8,7 +8,7 @@ use leasehold::{Client, Error, HolderState, Mode, Run, Turn};
 use crate::support::*;
 use crate::{joined, wait_for_mutex};
 
-on_topologies! { [single], World::steady: format_1_keeps_its_holders_tokens_and_fence_marks, format_2_opens_whole, what_outlasts_a_process_opens_and_is_written_alike }
+on_topologies! { [single], World::steady: format_1_keeps_its_holders_tokens_and_fence_marks, format_2_opens_whole, vouched_and_sealed_tables_open, what_outlasts_a_process_opens_and_is_written_alike }
 
 const FAR: &str = "4102444800000";
 const TOKEN_MARK: u64 = 4_000_000_000_000_000;
@@ -139,4 +139,22 @@ async fn what_outlasts_a_process_opens_and_is_written_alike(world: World) {
     let run = Run::new(client.mutex("daily").lock().await.unwrap(), century).unwrap();
     run.finish_and_stay_busy(3).await.unwrap();
     assert!(stored("lock:daily").starts_with(&format!("lh2 {:016x}{:016x} p x ", 1, run.token().get())));
+}
+
+async fn vouched_and_sealed_tables_open(world: World) {
+    let (node, table) = (world.node(0), "leasehold:{0}:epoch:lock:");
+    let replid: String = node.info("master_replid").unwrap();
+    let head = |state| format!("2 {replid}  78 {FAR} {state}");
+    let older = "lh2 00000000000000aa0000000100000001 h x 77 5 1700000000000 1700000015000 42 web-1 ";
+    let origin = format!("78 failover {replid} 0/1 {replid} - {replid} 1700000000000");
+    node.run(&["HSET", table, "head", &head("closed"), "origin", &origin, "settled", "0", "lock:job", older]);
+    let client = Client::builder(world.address()).wait_out_grace(false).connect().await.unwrap();
+    assert_eq!(client.status("job").await.unwrap().grace_cause, Some(leasehold::GraceCause::Failover));
+
+    node.run(&["HSET", table, "head", &head("vouched")]);
+    assert!(client.mutex("job").try_lock().await.unwrap().is_none());
+    assert!(client.mutex("free").try_lock().await.unwrap().is_some());
+
+    node.run(&["HSET", table, "head", &format!("sealed 79 {FAR} {}", head("open"))]);
+    assert!(matches!(client.mutex("other").try_lock().await, Err(Error::Recovering { .. })));
 }

@@ -51,7 +51,7 @@ async fn a_grace_period_is_shown_and_is_not_busy(world: World) {
     assert_eq!(client.status("job").await.unwrap().grace_left.map(minutes), Some(60));
     for wait in [Duration::ZERO, Duration::from_millis(50)] {
         let refused = answered(async || client.mutex("job").try_lock_for(wait).await).await;
-        assert!(matches!(refused, Err(Error::Recovering { opens_in }) if opens_in > DEADLINE), "{refused:?}");
+        assert!(matches!(refused, Err(Error::Recovering { opens_in, .. }) if opens_in > DEADLINE), "{refused:?}");
     }
 }
 

@@ -17,7 +17,7 @@ async fn a_status_has_the_commands_json_and_is_read_back(world: World) {
             "host": holder.host, "pid": std::process::id(), "label": "big", "revoked": false, "state": "running",
             "age_ms": holder.age.as_millis(), "time_left_ms": holder.time_left.as_millis(),
         }],
-        "waiters": [], "waiter_count": 0, "foreign": null, "grace_left_ms": null,
+        "waiters": [], "waiter_count": 0, "foreign": null, "grace_left_ms": null, "grace_cause": null,
     });
     assert_eq!(json!(status), expected);
     assert_eq!(from_value::<Status>(expected).unwrap(), status);

@@ -8,6 +8,7 @@
 //! | 11, 20 | `servers` | Redis cannot serve for a while; a key is foreign |
 //! | 12 | `data_loss` | Redis restarts or is flushed |
 //! | 21 | `eviction` | Redis is a cache that evicts |
+//! | 22 to 26 | `maintenance` | planned failovers, resharding and backups |
 //! | 28 | `mixed` | clients differ in lease or grace period |
 //! | 13 to 16 | `failover` | a primary dies, is partitioned, is paused or comes back |
 //! | 17 | `migration` | slots move |
@@ -37,6 +38,7 @@ mod evidence;
 mod failover;
 mod holders;
 mod lasting;
+mod maintenance;
 mod messages;
 mod migration;
 mod mixed;

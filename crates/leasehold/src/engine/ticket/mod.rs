@@ -116,6 +116,11 @@ impl Ticket {
         matches!(self.stage, Stage::Seeking(_))
     }
 
+    /// Whether it waits for a grace period to end.
+    pub fn is_paused(&self) -> bool {
+        matches!(&self.stage, Stage::Seeking(seeking) if matches!(seeking.state(0), AcquireState::Closed { .. }))
+    }
+
     fn holding(&self) -> Option<&Holding> {
         if let Stage::Holding(holding) = &self.stage { Some(holding) } else { None }
     }

@@ -85,7 +85,7 @@ impl Ticket {
                 };
                 (request.renewal_time(lease).min(arrived + poll.min(ends_in)), acquire())
             }
-            AcquireState::Closed { request, opens } => (request.renewal_time(lease).min(*opens), acquire()),
+            AcquireState::Closed { request, opens, .. } => (request.renewal_time(lease).min(*opens), acquire()),
             AcquireState::Failed { request, .. } => {
                 (request.map_or(AT_ONCE, |request| request.renewal_time(lease)), acquire())
             }

@@ -18,7 +18,7 @@ use crate::engine::view::View;
 use crate::store::{Claim, Outcome, Privilege, Verb};
 use crate::telemetry::Event;
 use crate::time::Time;
-use crate::{Error, Mode};
+use crate::{Error, GraceCause, Mode};
 
 /// A grant that is too slow to use is asked for again, which would otherwise block the name for good.
 const MOST_SLOW_GRANTS: u8 = 5;
@@ -40,6 +40,7 @@ pub(super) enum AcquireState {
     Closed {
         request: SentRequest,
         opens: Time,
+        cause: GraceCause,
     },
     Granted(Grant),
     /// With the request that it answers, if any.
@@ -134,7 +135,9 @@ impl Seeking {
             (&Outcome::Granted { token, span }, _) => granted(token, span, !quorum::makes_offers(view.topology)),
             (Outcome::Done, Verb::Commit { token, span }) => granted(token, span, true),
             (&Outcome::Unsafe { lease, grace }, _) => failed(Error::UnsafeMix { lease, grace }),
-            (&Outcome::Closed { opens_in }, _) => AcquireState::Closed { request, opens: now + opens_in },
+            (&Outcome::Closed(pause), _) => {
+                AcquireState::Closed { request, opens: now + pause.left, cause: pause.cause }
+            }
             // It may have met this client's own lock, whose release is being sent again.
             (Outcome::Busy { .. }, _) if !self.waits && answered.overtook_release => AcquireState::Unknown,
             (&Outcome::Busy { look_again, foreign, ref holder }, _) => {
@@ -287,13 +290,13 @@ impl Seeking {
         for (copy, state) in self.states.iter().enumerate() {
             match state {
                 AcquireState::Failed { error, .. } => troubles.push(&**error),
-                AcquireState::Closed { opens, .. } => openings.push(opens.since(view.now)),
+                AcquireState::Closed { opens, cause, .. } => openings.push((opens.since(view.now), *cause)),
                 _ => troubles.extend(view.trouble(copy, slot)),
             }
         }
         openings.sort_unstable_by(|a, b| b.cmp(a));
         match view.topology.spare().checked_sub(troubles.len()).and_then(|spare| openings.get(spare)) {
-            Some(&opens_in) => Error::Recovering { opens_in },
+            Some(&(opens_in, cause)) => Error::Recovering { opens_in, cause },
             None => Error::of_nodes(&troubles),
         }
     }

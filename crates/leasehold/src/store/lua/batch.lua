@@ -7,7 +7,8 @@
 --         for each stretch of operations with one id: length, and the id with any token appended.
 -- terms   <verb> <mode> <lease or parking time, ms> <span> <epoch last seen> <privilege> <label>
 --         An acquire's privilege is r<token> to resume, c<former count>, or j to join readers. Otherwise it is -.
--- Reply   the longest closed_ms; token; span; the table's epoch or why it was refused, in Cluster for each operation;
+-- Reply   { the longest pause in ms, its cause } or {}; token; span;
+--         the table's epoch or why it was refused, in Cluster for each operation;
 --         then { index, outcome, ... } as in operations.lua, or { index, 'unsafe', lease_ms, grace_ms }.
 --         An operation that is not listed was renewed, released, or granted with that token.
 
@@ -84,7 +85,10 @@ local function enter_tables(call, batch, reply)
       local tbl, refusal = Tables.enter(call, tag, batch.fields[place])
       batch.tables[tag], answers[tag] = tbl or false, refusal or tbl.visited and '0' or tbl.epoch
       if tbl then
-        tbl.first_operation, reply[1] = place, math.max(reply[1], tbl.visited and 0 or tbl.closed_ms)
+        tbl.first_operation = place
+        if not (tbl.open or tbl.visited) and tbl.grace_left_ms > (reply[1][1] or 0) then
+          reply[1] = { tbl.grace_left_ms, require('origin').cause(tbl) }
+        end
       end
     end
     reply[3 + place] = answers[tag]
@@ -112,7 +116,7 @@ local function run_on_table(call, batch, tbl, terms, first, last)
         table.insert(batch.exceptions, { index, 'unsafe', conflict[1], conflict[2] })
       end
       return
-    elseif acquires and not tbl.open and tbl.closed_ms == 0 then
+    elseif acquires and not tbl.head.open and tbl.grace_left_ms == 0 and call.grace_ms > 0 then
       require('epoch').open(call, tbl)
     end
   end
@@ -141,7 +145,7 @@ return function(argv)
   if not call then
     return refusal
   end
-  local batch, reply = read_batch(call, argv), { 0, 0, 0 }
+  local batch, reply = read_batch(call, argv), { {}, 0, 0 }
   enter_tables(call, batch, reply)
   run_in_bulk(call, batch)
   local failure = #batch.leftovers > 0 and require('operations').run(call, batch)

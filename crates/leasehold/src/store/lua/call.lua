@@ -55,6 +55,7 @@ function Call.begin(argv)
 end
 
 -- The flags are:
+--   c   the caller has seen a change: other primaries, or a connection to this node that broke
 --   f   the witnesses named this node just now
 --   m   mirrors are on
 --   q   this node is one of a quorum

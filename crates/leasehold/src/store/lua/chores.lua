@@ -1,5 +1,5 @@
--- Who goes over a node's tables, as tend.lua describes. One client at a time is enough, or a fleet that sees a failover
--- would do it all at once.
+-- Who goes over a node's tables, to tend them or to vouch for them. One client at a time is enough, or a fleet that
+-- sees a failover would do it all at once.
 
 local Call = require('call')
 local Messages = require('messages')
@@ -9,19 +9,39 @@ local CLAIM_MS = 1000
 
 local Chores = {}
 
--- Gives the chores to the caller, unless another client has them. `force` is for the one that is doing them.
-function Chores.claim(call, force)
-  local key, life = Tables.key(call, call.home_tag or '0'), call.replid .. (call.term or '')
-  local claim = redis.pcall('HGET', key, 'tending')
-  local its_life, claimed_until = string.match(type(claim) == 'string' and claim or '', '^(%x+) (%d+)$')
-  if force or its_life ~= life or tonumber(claimed_until) < call.now_ms then
-    -- It fails while that slot migrates, and several clients may then do them.
-    redis.pcall('HSET', key, 'tending', life .. ' ' .. Call.digits(call.now_ms + CLAIM_MS))
+local function home_key(call)
+  return Tables.key(call, call.home_tag or '0')
+end
+
+local function life(call)
+  return call.replid .. (call.term or '')
+end
+
+-- A time that was noted for the whole node under this primary, or nil.
+function Chores.read(call, field)
+  local text = redis.pcall('HGET', home_key(call), field)
+  local its_life, time = string.match(type(text) == 'string' and text or '', '^(%x+) (%d+)$')
+  return its_life == life(call) and tonumber(time) or nil
+end
+
+-- It fails while the node's lowest slot migrates, and several clients may then do a chore.
+function Chores.write(call, field, time)
+  redis.pcall('HSET', home_key(call), field, life(call) .. ' ' .. Call.digits(time))
+end
+
+function Chores.set_claim(call, chore)
+  Chores.write(call, chore, call.now_ms + CLAIM_MS)
+end
+
+-- Has the caller tend the node, unless another client does.
+function Chores.claim(call)
+  if (Chores.read(call, 'tending') or 0) < call.now_ms then
+    Chores.set_claim(call, 'tending')
     return true
   end
 end
 
--- Asks the caller to do them after this call.
+-- Asks the caller to tend the node after this call.
 function Chores.request(call, tbl)
   if not call.tending and Chores.claim(call) then
     Messages.tell_caller(call, tbl.key)

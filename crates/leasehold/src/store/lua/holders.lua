@@ -229,7 +229,7 @@ local function check(call, lock, record)
   call.budget = call.budget - #record.who / BYTES_IN_A_STEP
   if drop_if_over(call, lock, record) then
     call.budget = call.budget - CHECK_COST
-  elseif record.epoch == lock.table.epoch or lock.table.closed_ms > 0 then
+  elseif record.epoch == lock.table.epoch or lock.table.grace_left_ms > 0 then
     note_expiry(lock, record)
   elseif Holders.is_compatible(lock, record.mode) then
     Holders.amend(lock, record, { epoch = lock.table.epoch }) -- it is parked, and lasts through the epochs
@@ -240,8 +240,9 @@ end
 
 -- Whether some records may be over.
 function Holders.need_check(call, lock)
+  local older_are_over = lock.count > lock.counted and lock.table.grace_left_ms == 0
   return lock.count > 0 and not lock.table.visited
-    and (lock.unchecked > 0 or lock.check_at < call.now_ms or lock.count > lock.counted and lock.table.closed_ms == 0)
+    and (lock.unchecked > 0 or lock.check_at < call.now_ms or older_are_over)
 end
 
 -- Drops the records that are over, as far as the budget allows. Returns whether it has finished.

@@ -2,11 +2,12 @@
 -- writes, and finds out by itself whether it may write.
 --
 -- ARGV    the header of call.lua; a verb; its argument; "<watcher's id> <ms>" to hear of changes for that long, or
---         nothing; then for a verb of tend.lua the tags, and otherwise for each name: lock key, tag
--- verbs   those of tend.lua, look.lua and lasting.lua, and `probe`, which reads the table's own fields alone
--- Reply   that of tend.lua, or the server's time in ms and then for each name either stale | moved | deferred, or
+--         nothing; then what a verb of tend.lua or vouch.lua takes, and otherwise for each name: lock key, tag
+-- verbs   those of tend.lua, vouch.lua, look.lua and lasting.lua, and `probe`, which reads the table's own fields alone
+-- Reply   that of tend.lua or vouch.lua, or the server's time in ms and then for each name either
+--         stale | moved | deferred, or
 --         { table, foreign (0 or 1), its ms left, { holder }, { waiter }, unread, extra, last run }
--- table   { closed_ms, longest lease, shortest grace or 0, condition }; inspect.rs explains the last
+-- table   { pause as in batch.lua, longest lease, shortest grace or 0, condition }; inspect.rs explains the last
 
 local Call = require('call')
 local Chores = require('chores')
@@ -16,13 +17,19 @@ local Slot = require('slot')
 local Tables = require('tables')
 
 local ROOM, NAME_COST = 40 * 1024, 1536
-local WRITING_VERBS = { revoke = true, force = true, tend = true }
+local LOOKS_THAT_WRITE = { revoke = true, force = true }
 local LASTING_VERBS = { reserve = true, finish = true, extend = true, unreserve = true, spread = true }
+local MODULE_OF = {
+  tend = 'tend', names = 'tend',
+  claim = 'vouch', unclaim = 'vouch', inherit = 'vouch', seal = 'vouch', mend = 'vouch', open = 'vouch',
+}
 
 local function describe_table(call, tbl)
   local longest, shortest = Settings.extremes(tbl.settings, call.now_ms, call.now_ms)
   local trouble = call.write_error and (tbl.unbegun and 'stuck' or 'unwritable') or tbl.untended and 'untended'
-  return { tbl.closed_ms, longest, shortest < math.huge and shortest or 0, trouble or 'fine' }
+    or not tbl.key and 'unserved'
+  local pause = (tbl.open or tbl.grace_left_ms == 0) and {} or { tbl.grace_left_ms, require('origin').cause(tbl) }
+  return { pause, longest, shortest < math.huge and shortest or 0, trouble or 'fine' }
 end
 
 local function look_at_name(call, tbl, key, request)
@@ -60,7 +67,7 @@ local function probe(call, tbl)
   elseif tbl and tbl.unbegun and not call.write_error then
     tbl.untended = Chores.claim(call)
   end
-  return { describe_table(call, tbl or { closed_ms = 0, settings = '' }), 0, 0, {}, {}, 0, {}, '' }
+  return { describe_table(call, tbl or { grace_left_ms = 0, settings = '' }), 0, 0, {}, {}, 0, {}, '' }
 end
 
 local function inspect(call, key, tag, request)
@@ -92,11 +99,11 @@ return function(argv)
   end
   local request = { verb = argv[Call.BODY], argument = argv[Call.BODY + 1], watcher = argv[Call.BODY + 2] }
   local places_at, reply = Call.BODY + 3, { call.now_ms }
-  request.lasts = LASTING_VERBS[request.verb]
-  call.only_looks = not (WRITING_VERBS[request.verb] or request.lasts) and request.watcher == ''
-  if request.verb == 'tend' or request.verb == 'names' then
-    reply = require('tend')[request.verb](call, request.argument, { unpack(argv, places_at) })
+  if MODULE_OF[request.verb] then
+    reply = require(MODULE_OF[request.verb])[request.verb](call, request.argument, { unpack(argv, places_at) })
   else
+    request.lasts = LASTING_VERBS[request.verb]
+    call.only_looks = not (LOOKS_THAT_WRITE[request.verb] or request.lasts) and request.watcher == ''
     -- A waiter that this call does not get to is nudged, and carries the hand-offs on.
     call.room, call.budget = ROOM, request.watcher ~= '' and 12 or 2
     for at = places_at, #argv, 2 do

@@ -21,9 +21,13 @@ local match, tonumber = string.match, tonumber
 
 local Lasting = {}
 
--- Until the grace period ends, what is missing may yet be written back.
+local function is_paused(lock)
+  return not lock.table.open and lock.table.grace_left_ms > 0
+end
+
+-- Until the epoch opens, what is missing may yet be written back.
 local function missing(lock)
-  return lock.table.closed_ms > 0 and 'unsure' or 'lost'
+  return is_paused(lock) and 'unsure' or 'lost'
 end
 
 -- The record of a holder that still holds.
@@ -87,13 +91,15 @@ function Lasting.extend(call, lock, argument)
   Queue.nudge_first(call, lock)
   -- It may have come back from old data, and its successor has until the grace period ends to say so. A holder beside
   -- it is such a one, or is resuming it.
-  return (lock.table.closed_ms > 0 or lock.count > 1) and 'unsure' or 'done'
+  return (is_paused(lock) or lock.count > 1) and 'unsure' or 'done'
 end
 
 function Lasting.unreserve(call, lock, token)
   local reservation = Holders.reservation(call, lock, tonumber(token))
   if not reservation then
     return missing(lock)
+  elseif is_paused(lock) and call.term and not call.home_tag then
+    return 'unsure' -- under Sentinel, a copy of the old primary's table would bring it back
   end
   Holders.remove(lock, reservation)
   Holders.expire(call, lock)

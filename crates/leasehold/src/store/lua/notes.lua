@@ -26,4 +26,12 @@ function Notes.write(lock, kind, lasts_until, text)
   redis.call('HSET', lock.table.key, field_of(lock, kind), string.format('%d ', lasts_until) .. text)
 end
 
+-- Takes another table's note, unless this one has a later.
+function Notes.merge(tbl, field, value)
+  local lasts_until = string.match(redis.call('HGET', tbl.key, field) or '0', '^%d+')
+  if tonumber(string.match(value, '^%d+')) >= tonumber(lasts_until) then
+    redis.call('HSET', tbl.key, field, value)
+  end
+end
+
 return Notes

@@ -2,7 +2,8 @@
 --
 -- Each returns nothing for its usual outcome (held, released), or else one of:
 --   granted <token> <span>
---   busy | foreign | closed <look_again_ms> <holder's record>     closed: only the grace period is in the way
+--   busy | foreign <look_again_ms> <holder's record>
+--   closed <opens_in_ms> <cause>     only the grace period is in the way
 --   mismatch <permits in use>
 --   lost | revoked | migrating | deferred
 
@@ -25,7 +26,9 @@ local Operations = {}
 local function look_again_ms(call, lock, first_waiter)
   local soonest = first_waiter and first_waiter.expires and first_waiter.expires - call.now_ms or DAY_MS
   if not lock.table.open then
-    soonest = lock.table.closed_ms
+    soonest = lock.table.grace_left_ms
+  elseif lock.count > lock.counted and lock.table.grace_left_ms > 0 then
+    soonest = min(soonest, lock.check_at - call.now_ms, lock.table.grace_left_ms)
   elseif lock.count > 0 then
     soonest = min(soonest, lock.check_at - call.now_ms)
   elseif lock.mirror == 'foreign' then
@@ -35,12 +38,19 @@ local function look_again_ms(call, lock, first_waiter)
   return max(0, min(soonest, DAY_MS)) + 1
 end
 
+local function closed(call, lock)
+  return 'closed', look_again_ms(call, lock), require('origin').cause(lock.table)
+end
+
 local function refuse(call, lock, terms, id, first_waiter)
   if terms.verb == 'wait' then
     Queue.join(call, lock, Record.new(call, lock.table, terms, id, 'w', 0), terms.span)
   end
   local only_grace = not lock.table.open and Holders.is_compatible(lock, terms.mode)
-  local outcome = lock.mirror == 'foreign' and 'foreign' or only_grace and 'closed' or 'busy'
+  if only_grace and lock.mirror ~= 'foreign' then
+    return closed(call, lock)
+  end
+  local outcome = lock.mirror == 'foreign' and 'foreign' or 'busy'
   return outcome, look_again_ms(call, lock, first_waiter), lock.count == 1 and Record.encode(lock.first) or ''
 end
 
@@ -72,7 +82,7 @@ end
 -- old data, so this too waits until any later holder has had the grace period to say so.
 local function resume(call, lock, terms, id, token)
   if not lock.table.open then
-    return 'closed', look_again_ms(call, lock), ''
+    return closed(call, lock)
   elseif lock.mirror == 'foreign' or not Holders.reservation(call, lock, token) then
     return 'lost'
   elseif lock.count > 1 then
@@ -87,8 +97,10 @@ local function acquire(call, lock, terms, id)
     return 'migrating'
   end
   local checked = Holders.expire(call, lock)
-  local own = tbl.open and Holders.find(call, lock, id)
-  if own and lock.mirror ~= 'foreign' then
+  local own = Holders.find(call, lock, id)
+  if own and not tbl.open then
+    return closed(call, lock) -- it does not queue, or a hand-off could give it a second seat
+  elseif own and own.epoch == tbl.epoch and lock.mirror ~= 'foreign' then
     -- A resend, or a hand-off that was missed.
     Holders.amend(lock, own, { expires = max(own.expires, call.now_ms + terms.ms) })
     return 'granted', own.token, 1
@@ -155,15 +167,19 @@ local function renew(call, lock, terms, id, token)
       Queue.advance(call, lock)
     end
   else
-    if own then
-      Holders.remove(lock, own)
-    end
+    -- Its older record stays if this is refused, as the holder may not hear of that.
     refusal = make_room(call, lock, record.mode)
     if refusal then
       return refusal
     end
+    own = own and Holders.read(lock, id) -- it may have changed its seat
     Queue.leave(call, lock, id)
-    Holders.add(lock, record)
+    if own then
+      Holders.replace(lock, own, record)
+      Queue.advance(call, lock)
+    else
+      Holders.add(lock, record)
+    end
   end
   Tables.note_tokens(call, lock.table, token, terms.span)
 end

@@ -4,7 +4,7 @@
 -- place.
 --   waiters:<key>   a sorted set of ids, by arrival
 --   entries:<key>   a hash of id to <last request> <span> <grace, ms> <record>
---                   `span` is how many tokens the waiter wants reserved
+--                   `span` is how many tokens the waiter wants reserved. `grace` is 0 if it waits for no grace period
 
 local Call = require('call')
 local Holders = require('holders')
@@ -60,7 +60,7 @@ end
 -- A waiter that is already there keeps its place. Tokens rise, so they order the new arrivals.
 function Queue.join(call, lock, waiter, span)
   local order, entries = Queue.order_key(lock), entries_key(lock)
-  local terms = string.format('%d %d %d ', call.request, span, call.grace_ms)
+  local terms = string.format('%d %d %d ', call.request, span, lock.table.head.vouched and 0 or call.grace_ms)
   local is_new = redis.call('HSET', entries, waiter.id, terms .. Record.encode(waiter)) == 1
   local arrived_us = not is_new and redis.call('ZSCORE', order, waiter.id)
   if arrived_us then
@@ -112,12 +112,12 @@ function Queue.advance(call, lock, caller, agreed_token)
       -- It was evicted, is dead, or may have left in data that was lost. If it still waits, it queues again.
       Queue.leave(call, lock, id)
       Messages.tell_ticket(call, id, lock.key, 'nudge')
-    elseif not Holders.has_room(lock, waiter.mode) or waiter.grace_ms > 0 and not lock.table.head.open then
-      -- A caller with `grace=off` waives the grace period only for those who do so too.
+    elseif not Holders.has_room(lock, waiter.mode) then
       lock.blocked = waiter
       return waiter
-    elseif steps > 0 and call.budget <= 0 then
-      Messages.tell_ticket(call, id, lock.key, 'nudge') -- its own request carries on from here
+    elseif steps > 0 and call.budget <= 0 or waiter.grace_ms > 0 and not lock.table.head.open then
+      -- Its own request carries on from here. Only that can tell whether its grace period is still in the way.
+      Messages.tell_ticket(call, id, lock.key, 'nudge')
       return waiter
     else
       hand_off(call, lock, waiter, waiter.mode == 'x' and agreed_token)

@@ -67,7 +67,7 @@ function Record.is_over(call, tbl, record)
   elseif record.epoch == tbl.epoch or record.state == 'p' or call.grace_ms == 0 then
     return record.expires < call.now_ms
   end
-  return tbl.closed_ms == 0
+  return tbl.grace_left_ms == 0
 end
 
 -- What a renewal makes of the holder's `own` record, or of none. Returns the new record, or else nil and the outcome.
@@ -84,7 +84,7 @@ function Record.renew(call, tbl, terms, own, id, token)
     end
   elseif not own then
     -- Somebody else may have held the name meanwhile. On a quorum, the other nodes' records rule that out.
-    if terms.seen_epoch == tbl.epoch or (tbl.closed_ms == 0 and not terms.quorum) then
+    if terms.seen_epoch == tbl.epoch or ((tbl.open or tbl.grace_left_ms == 0) and not terms.quorum) then
       return nil, 'lost'
     end
   end

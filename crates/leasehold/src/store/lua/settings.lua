@@ -78,18 +78,18 @@ end
 -- Keeps a table closed, for a call that takes no lock, until the longest lease in use has run out. Such a call's own
 -- grace period was never checked against it.
 function Settings.outlast_leases(call, tbl)
-  if not tbl.open then
+  if not tbl.head.open and call.grace_ms > 0 then
     local longest = Settings.extremes(tbl.settings, call.now_ms, call.now_ms)
-    tbl.closed_ms = math.max(tbl.closed_ms, tbl.head.began + longest - call.now_ms)
+    tbl.grace_left_ms = math.max(tbl.grace_left_ms, tbl.head.began + longest - call.now_ms)
   end
 end
 
 -- The field as a new epoch begins: a lease that is still remembered may have been renewed just now, in data that was
--- lost.
+-- lost. What has lapsed stays as it is, for vouch.lua.
 function Settings.prolong(call, text)
-  return text ~= '' and rewrite(call, text, function(kind, ms)
-    return new_entry(call, kind, ms)
-  end) or ''
+  return (string.gsub(text, ENTRY .. ' ', function(kind, ms, lasts_until)
+    return tonumber(lasts_until) >= call.now_ms and new_entry(call, kind, tonumber(ms))
+  end))
 end
 
 return Settings

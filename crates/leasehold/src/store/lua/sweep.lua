@@ -48,7 +48,8 @@ end
 
 -- Removes what has run out among a few fields. Returns how many had, and whether those were all of the table's fields.
 function Sweep.sample(call, tbl)
-  if not tbl.open and require('settings').extremes(tbl.settings, call.now_ms, call.now_ms) > call.grace_ms then
+  local in_grace = not tbl.head.open and call.grace_ms > 0
+  if in_grace and require('settings').extremes(tbl.settings, call.now_ms, call.now_ms) > call.grace_ms then
     return 0, true -- this caller's grace period is too short to tell which older records are over
   end
   local sample, bare, found = redis.call('HRANDFIELD', tbl.key, SAMPLE, 'WITHVALUES'), {}, 0

@@ -2,11 +2,15 @@
 -- holder's record, so Redis cannot forget a holder and keep the epoch.
 --
 -- field           value
--- head            2 <replication id> <term> <epoch> <began> <open or closed>
+-- head            2 <replication id> <term> <epoch> <began> <open, closed or vouched>
+--                 or, on a deposed primary: sealed <heir> <when> <the head until then>
+-- origin          see origin.lua
 -- token           the highest that was given out or reserved
 -- settings        see settings.lua
--- settled         when the epoch opened, or last dropped a holder that had run out
+-- settled         when the grace period ended, or a holder that had run out was last dropped
 -- tending         until when some client is going over the node's tables; only in that of its lowest slot
+-- vouching        likewise, for vouch.lua
+-- vouched         there too, the cutoff of the last client that has finished that
 -- <client>        <its last request> <when, in seconds>
 -- Fields with a colon belong to names, as holders.lua describes.
 
@@ -26,17 +30,23 @@ end
 -- replication id, and a failover there and back changes the term.
 local function parse_head(call, text)
   local replid, term, epoch, began, state = string.match(text, '^2 (%x+) (%d*) (%d+) (%d+) (%a+)$')
+  if not replid then
+    local heir, at, rest = string.match(text, '^sealed (%d+) (%d+) (.*)$')
+    return { sealed = heir and { heir = heir, at = tonumber(at), head = parse_head(call, rest) } }
+  end
   return {
     replid = replid, term = term, epoch = epoch, began = tonumber(began), open = state == 'open',
-    current = replid == call.replid and (term == call.term or not call.term),
+    vouched = state == 'vouched', current = replid == call.replid and (term == call.term or not call.term),
   }
 end
 
+-- `open` says whether the table grants, and `grace_left_ms` what is left of its grace period.
 function Tables.set_head(call, tbl, head)
   tbl.head, tbl.epoch = head, head.epoch
   -- Each caller waits for its own grace period, until one of them opens the epoch for all.
-  tbl.open = head.open or call.grace_ms == 0
-  tbl.closed_ms = tbl.open and 0 or max(0, (head.began or call.now_ms) + call.grace_ms - call.now_ms)
+  local is_over = head.open or call.grace_ms == 0
+  tbl.open = is_over or head.vouched
+  tbl.grace_left_ms = is_over and 0 or max(0, (head.began or call.now_ms) + call.grace_ms - call.now_ms)
 end
 
 -- Reads a table's own fields, whatever its epoch, and saves a call by reading `extra_field` too. Returns nil if the
@@ -52,7 +62,7 @@ function Tables.read(call, tag, extra_field)
   call.heads[text] = head
   local tbl = {
     key = key, tag = tag, token = tonumber(fields[2]) or 0, settings = fields[3] or '', last_request = fields[4],
-    extra = fields[5], head = head, epoch = false, open = false, closed_ms = 0, token_rose = false,
+    extra = fields[5], head = head, epoch = false, open = false, grace_left_ms = 0, token_rose = false,
   }
   Tables.set_head(call, tbl, head)
   call.highest_token = max(call.highest_token, tbl.token)
@@ -70,12 +80,18 @@ function Tables.enter(call, tag, extra_field)
   elseif call.home_tag and Call.has(call, 'v') then
     -- The table has come ahead of its slot, and is still of the source's epoch. Holders can renew, and nobody is
     -- granted.
-    tbl.visited, tbl.migrating, tbl.open, tbl.closed_ms = true, true, false, tbl.head.open and 0 or 1
+    tbl.visited, tbl.migrating, tbl.open, tbl.grace_left_ms = true, true, false, tbl.head.open and 0 or 1
     return tbl.epoch and tbl, not tbl.epoch and 'moved' or nil
   elseif call.wrong_term then
     return nil, 'stale'
   elseif not tbl.head.current then
-    return require('epoch').begin(call, tbl)
+    local begun, refusal = require('epoch').begin(call, tbl)
+    if not begun then
+      return nil, refusal
+    end
+  end
+  if tbl.head.vouched and call.grace_ms == 0 and not call.only_looks then
+    require('epoch').withdraw_vouch(call, tbl)
   end
   return tbl
 end
@@ -107,6 +123,9 @@ function Tables.leave(call, tbl, remember_request)
   end
   if tbl.unsettled then
     redis.call('HSET', tbl.key, 'settled', digits(call.now_ms))
+    if call.grace_ms == 0 and not tbl.head.open then
+      redis.call('HDEL', tbl.key, 'origin') -- it may have been an older record, so nobody can vouch for this epoch
+    end
   end
 end
 

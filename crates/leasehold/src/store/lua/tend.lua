@@ -22,11 +22,11 @@ local function sweep(call, tbl)
   return clean >= CLEAN_SAMPLES or call.budget <= 0 and not tbl.unsettled
 end
 
--- Begins an epoch in each table that needs one, and removes all that has run out.
+-- Begins an epoch in each table that needs one, and runs `action` on it, which returns whether it has finished.
 --
 -- A missing table cannot be told from a lost one, so in Cluster each slot would wait a grace period at its first use.
 -- Whoever begins an epoch therefore begins one in all of the node's slots, and they wait together.
-function Tend.tend(call, _, tags)
+function Tend.each(call, tags, action)
   call.tending = true
   local claimed = false
   for done, tag in ipairs(tags) do
@@ -38,10 +38,13 @@ function Tend.tend(call, _, tags)
     if refusal == 'stale' then
       return { call.now_ms, refusal } -- as inspect.lua refuses a name
     end
-    local finished = not tbl or sweep(call, tbl)
+    local finished = not tbl or action(tbl)
     if tbl then
       Tables.leave(call, tbl)
-      claimed = claimed or Chores.claim(call, true)
+    end
+    if tbl and not claimed then
+      Chores.set_claim(call, 'tending')
+      claimed = true
     end
     call.budget = call.budget - TABLE_COST - (begun == call.epochs_begun and 0 or EPOCH_COST)
     if call.budget <= 0 then
@@ -49,6 +52,13 @@ function Tend.tend(call, _, tags)
     end
   end
   return { #tags }
+end
+
+-- Removes all that has run out.
+function Tend.tend(call, _, tags)
+  return Tend.each(call, tags, function(tbl)
+    return sweep(call, tbl)
+  end)
 end
 
 -- Finds the lock keys that have a field. The argument is `<cursor in the first table> <pattern>`.
