@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use leasehold::redis::pipe;
-use leasehold::{Client, Guard, Holder, Token};
+use leasehold::{Client, Guard, Holder, Mode, Token, Waiter};
 
 use crate::support::*;
 use crate::{joined, spawn, wait_for_mutex};
@@ -67,6 +67,11 @@ async fn campaign(world: &World, client: &Client, name: &str, values: std::ops::
     }
 }
 
+/// All but how long each has waited, which differs from one look to the next.
+fn who(waiters: &[Waiter]) -> Vec<(Mode, &str, u32, &str)> {
+    waiters.iter().map(|waiter| (waiter.mode, &*waiter.host, waiter.pid, &*waiter.label)).collect()
+}
+
 async fn following_a_name_costs_the_same_for_any_queue(world: World) {
     let (members, onlooker) = (quiet_client(&world, "").await, quiet_client(&world, "").await);
     let mut costs = Vec::new();
@@ -89,7 +94,7 @@ async fn following_a_name_costs_the_same_for_any_queue(world: World) {
         assert_eq!((glance.holder_count, glance.place), (1, Some(length + 1)));
         for status in [watched, glance.status] {
             assert_eq!((tokens(&status.holders), status.waiter_count), (vec![leadership.term()], length + 1));
-            assert_eq!(status.waiters, onlooker.status(name).await.unwrap().waiters[..8]);
+            assert_eq!(who(&status.waiters), who(&onlooker.status(name).await.unwrap().waiters[..8]));
         }
         assert_eq!(members.glance(name).await.unwrap().place, Some(1));
         std::mem::forget(leadership);
@@ -123,7 +128,7 @@ async fn long_lists_are_read_and_broken_in_pages(world: World) {
     let [job, _] = &client.list("*").await.unwrap()[..] else { panic!("two names are held") };
     assert_eq!((tokens(&job.holders), job.waiters.len()), (sorted_tokens(&guards), 300));
     // Each of a quorum's servers has an order of its own.
-    assert!(job.waiters == status.waiters || world.is_quorum());
+    assert!(who(&job.waiters) == who(&status.waiters) || world.is_quorum());
     let glance = client.glance("job").await.unwrap();
     assert_eq!((glance.holder_count, glance.status.holders.len()), (300, 8));
 
