@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leasehold::Reservation;
+use leasehold::{Error, Reservation};
 
 use crate::{
     acquire::{Wait, close},
@@ -18,11 +18,18 @@ pub async fn acquire(global: &Global, options: &Acquire) -> Result<Exit, Failure
     let client = wait.answer(builder.connect()).await?;
     let reserve = async {
         let mutex = client.mutex(&options.name);
-        let guard = wait.acquire(&client, false, async |time, _| mutex.try_lock_for(time).await).await?;
-        let reservation = guard.reserve(options.time).await.map_err(|error| {
-            let fix = format!("should \"{}\" stay busy, release it with token {}", options.name, guard.token());
-            Failure::new(Failure::from(error.clone()).exit, format!("{error}; {fix}"))
-        })?;
+        let reservation = loop {
+            let guard = wait.acquire(&client, false, async |time, _| mutex.try_lock_for(time).await).await?;
+            match guard.reserve(options.time).await {
+                Ok(reservation) => break reservation,
+                // As to a failover. Nothing was done under it.
+                Err(Error::Lost { .. }) => {}
+                Err(error) => {
+                    let fix = format!("should \"{}\" stay busy, release it with token {}", options.name, guard.token());
+                    return Err(Failure::new(Failure::from(error.clone()).exit, format!("{error}; {fix}")));
+                }
+            }
+        };
         let printed = print(&format!("{}\n", reservation.token()));
         if printed.is_err() {
             // Nobody has the token, so nobody else could.

@@ -164,7 +164,7 @@ impl World {
         let candidate = |host: usize| Candidate { id: host.to_string(), endpoint: endpoint_of(host) };
         let report = config.map(|config| {
             let ranges = config.primaries_by_slot.iter().map(|range| range.clone().map(candidate)).collect();
-            Report { witness: host.to_string(), members, ranges, down_after: None }
+            Report { witness: host.to_string(), members, ranges, down_after: None, promoting: false }
         });
         let client = &mut self.clients[index];
         let now = client.shared().now();

@@ -11,9 +11,11 @@ use std::time::Duration;
 use humantime::format_duration;
 pub(crate) use parting::Parting;
 
+use self::replicas::Primary;
 use crate::Error;
 use crate::driver::Shared;
-use crate::store::{Change, Claim, Query, Receipt, Snapshot, Verdict};
+use crate::store::{Change, Claim, Hold, Query, Receipt, Snapshot, Verdict};
+use crate::topology::ServerInfo;
 
 /// Between questions while the answer is unsure.
 pub(crate) const PAUSE: Duration = Duration::from_millis(50);
@@ -32,6 +34,7 @@ pub(crate) fn check_time(what: &str, time: Duration) -> Result<(), Error> {
 pub(crate) struct Receipts<'a> {
     shared: &'a Shared,
     claim: &'a Claim,
+    change: Change<'a>,
     /// Each with its copy, and what that showed of the name afterwards.
     answers: Vec<(usize, Receipt, Snapshot)>,
     errors: Vec<Error>,
@@ -39,13 +42,13 @@ pub(crate) struct Receipts<'a> {
 
 impl<'a> Receipts<'a> {
     /// Sends a change to each copy.
-    pub async fn of(shared: &'a Shared, claim: &'a Claim, change: Change<'_>) -> Result<Self, Error> {
+    pub async fn of(shared: &'a Shared, claim: &'a Claim, change: Change<'a>) -> Result<Self, Error> {
         let send = async |copy| {
             let mut snapshot = shared.query_one(copy, Query::Change(change), claim).await?;
             Ok((copy, snapshot.receipt.take().ok_or_else(Error::odd_reply)?, snapshot))
         };
         let (answers, errors) = shared.on_copies(send).await?;
-        Ok(Self { shared, claim, answers, errors })
+        Ok(Self { shared, claim, change, answers, errors })
     }
 
     pub fn count(&self, verdict: Verdict) -> usize {
@@ -66,17 +69,23 @@ impl<'a> Receipts<'a> {
         }
     }
 
-    /// Waits until a majority of the copies has the change on its replicas too.
-    pub async fn until_replicated(&self) -> Result<(), Error> {
+    /// Makes a change that is done last as well as it can, and waits until a majority of the copies has it on its
+    /// replicas too. Returns false after a failover, when it must be made again.
+    pub async fn secure(&self) -> Result<bool, Error> {
+        if let Change::Reserve { hold: Hold { token, .. }, time } | Change::Extend { token, time } = self.change {
+            self.spread(token, time).await;
+        }
+        let (shared, claim) = (self.shared, self.claim);
         let wait = async |copy| {
-            let receipt = self.done_on(copy).ok_or_else(Error::silence)?;
-            replicas::until_caught_up(self.shared, copy, self.claim.slot, &receipt.replication).await
+            let at_change = ServerInfo(self.done_on(copy).ok_or_else(Error::silence)?.replication.clone());
+            Primary { shared, copy, claim, at_change }.until_replicated().await
         };
-        self.shared.on_copies(wait).await.map(drop)
+        let (kept, _) = shared.on_copies(wait).await?;
+        Ok(kept.into_iter().all(|kept| kept))
     }
 
     /// Gives the reservation with `token` to those of a quorum's servers that lack it, so that a minority can lose it.
-    pub async fn spread(&self, token: u64, time: Duration) {
+    async fn spread(&self, token: u64, time: Duration) {
         let mut records = self.answers.iter().flat_map(|(.., snapshot)| &snapshot.holders);
         let Some(record) = records.find(|record| record.is_reservation() && record.token == token) else {
             return;

@@ -23,20 +23,23 @@ pub(crate) struct Parting {
 }
 
 impl Parting {
-    /// Makes the change, through an outage if the hold lasts. Also returns whether the answer came within its trust.
-    pub async fn make(&self, change: impl Fn(Time) -> Change<'static>) -> Result<(Receipts<'_>, bool), Error> {
+    /// Makes the change and secures it, through an outage if the hold lasts.
+    pub async fn make(&self, change: impl Fn(Time) -> Change<'static>) -> Result<(), Error> {
         let shared = &*self.session.shared;
         // Renewals get through a stalled migration, and this does not.
         let (give_up_at, mut trust) = (shared.now() + self.claim.lease.max(PATIENCE), Time::ZERO);
         loop {
             // The change itself may have ended the hold, with a reply that was lost. What trust it had still counts.
             trust = trust.max(shared.with_engine(|engine, now| now + engine.trust_left(self.caller, now)));
-            let receipts = Receipts::of(shared, &self.claim, change(shared.now())).await;
-            let in_time = shared.now() < trust;
+            let change = change(shared.now());
+            let receipts = Receipts::of(shared, &self.claim, change).await;
+            // It may then have found a record that came back from old data, after the name had moved on.
+            let reserved_late = matches!(change, Change::Reserve { .. }) && shared.now() >= trust;
             let error = match receipts.and_then(|receipts| Ok((receipts.verdict()?, receipts))) {
-                Ok((Verdict::Done, receipts)) => return Ok((receipts, in_time)),
+                Ok((Verdict::Done, _)) if reserved_late => return Err(self.lost(Loss::Expired)),
+                Ok((Verdict::Done, receipts)) if receipts.secure().await? => return Ok(()),
                 Ok((Verdict::Lost, _)) => return Err(self.lost(Loss::Taken)),
-                Ok((Verdict::Unsure, _)) => {
+                Ok(_) => {
                     shared.with_engine(|engine, now| engine.renew_now(self.caller, now));
                     self.lost(Loss::Expired)
                 }
@@ -51,7 +54,7 @@ impl Parting {
     }
 
     /// The error for a hold that has ended for `reason`, unless the engine knows of another.
-    pub fn lost(&self, reason: Loss) -> Error {
+    fn lost(&self, reason: Loss) -> Error {
         let known = self.session.shared.with_engine(|engine, now| engine.loss(self.caller, now));
         Error::lost(self.claim.name(), known.unwrap_or(reason))
     }

@@ -202,7 +202,7 @@ impl Run {
             let linger = if stay_busy { (began + keep).since(now) } else { Duration::ZERO };
             Change::Finish { hold, keep, linger, age: now.since(began), duration, exit_status }
         };
-        Ok(async move { parting.make(change).await?.0.until_replicated().await })
+        Ok(async move { parting.make(change).await })
     }
 
     /// What `run` returns for work that has ended. Only a loss spoils that, and not a record that is unconfirmed.

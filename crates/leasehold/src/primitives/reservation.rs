@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use crate::lasting::{PAUSE, Parting, Receipts, check_time};
 use crate::request::Request;
 use crate::store::{Change, Claim, Privilege, Verdict};
-use crate::{Client, Error, Guard, Loss, Mode, Token};
+use crate::{Client, Error, Guard, Mode, Token};
 
 /// A name that stays held until a set time, with no process behind it: for the steps of a pipeline, or a deploy freeze.
 ///
@@ -42,7 +42,7 @@ pub struct Reservation {
 
 impl Guard {
     /// Turns an exclusive hold into a [`Reservation`] with the same token, which ends `time` from now. The name is never
-    /// free in between. The guard reports [`Loss::Released`] from then on.
+    /// free in between. The guard reports [`Loss::Released`](crate::Loss::Released) from then on.
     ///
     /// # Errors
     ///
@@ -76,16 +76,7 @@ impl Guard {
 async fn reserve(parting: Parting, time: Duration) -> Result<Reservation, Error> {
     let (client, hold) = (Client { session: Arc::clone(&parting.session) }, parting.hold);
     let reservation = Reservation::new(Request { client, claim: Ok(Arc::clone(&parting.claim)) }, hold.token.into());
-    let confirmed = async {
-        let (receipts, in_time) = parting.make(|_| Change::Reserve { hold, time }).await?;
-        // Later, it may have found a record that came back from old data, after the name had moved on.
-        if !in_time {
-            return Err(parting.lost(Loss::Expired));
-        }
-        receipts.spread(hold.token, time).await;
-        receipts.until_replicated().await
-    };
-    let Err(error) = confirmed.await else { return Ok(reservation) };
+    let Err(error) = parting.make(|_| Change::Reserve { hold, time }).await else { return Ok(reservation) };
     reservation.clear().await;
     Err(error)
 }
@@ -117,15 +108,12 @@ impl Reservation {
         loop {
             let receipts = self.send(Change::Extend { token, time }).await?;
             match receipts.verdict()? {
-                Verdict::Done => {
-                    receipts.spread(token, time).await;
-                    return receipts.until_replicated().await;
-                }
+                Verdict::Done if receipts.secure().await? => return Ok(()),
                 Verdict::Lost => {
                     self.clear().await;
                     return Err(self.claim()?.not_reserved(token));
                 }
-                Verdict::Unsure => sleep(PAUSE).await,
+                _ => sleep(PAUSE).await,
             }
         }
     }
@@ -145,8 +133,10 @@ impl Reservation {
             removed |= receipts.count(Verdict::Done) > 0;
             // A quorum's server that is out of reach may have the rest of a majority. The next holder removes that.
             if removed && receipts.count(Verdict::Lost) + receipts.count(Verdict::Unsure) <= spare {
-                // Without them, a failover can only make it last to its end.
-                let _ = receipts.until_replicated().await;
+                // If the replicas lack this, a failover can only make it last to its end.
+                if receipts.secure().await == Ok(false) {
+                    self.clear().await;
+                }
                 return Ok(());
             } else if receipts.verdict()? == Verdict::Lost {
                 return Err(self.claim()?.not_reserved(token));
@@ -187,7 +177,7 @@ impl Reservation {
         let _ = self.send(Change::Unreserve { token: self.token.get() }).await;
     }
 
-    async fn send(&self, change: Change<'_>) -> Result<Receipts<'_>, Error> {
+    async fn send<'a>(&'a self, change: Change<'a>) -> Result<Receipts<'a>, Error> {
         Receipts::of(self.request.client.shared(), self.claim()?, change).await
     }
 

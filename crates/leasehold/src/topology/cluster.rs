@@ -59,5 +59,5 @@ fn decode(asked: &Endpoint, tls: bool, nodes: &str) -> Option<Report> {
     ranges.sort_by_key(|range| range.first);
     let sound = ranges.iter().all(|range| range.first <= range.last && range.last < SLOTS)
         && ranges.is_sorted_by(|a, b| a.last < b.first);
-    sound.then_some(Report { witness: witness?, members, ranges, down_after: None })
+    sound.then_some(Report { witness: witness?, members, ranges, down_after: None, promoting: false })
 }

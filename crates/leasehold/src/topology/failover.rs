@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::round::Answers;
-use super::{Connector, WitnessPool};
+use super::{Connector, Endpoint, WitnessPool};
 use crate::engine::PATIENCE;
 use crate::settings::Topology;
 use crate::time::Time;
@@ -39,4 +39,13 @@ pub(crate) async fn longest_outage(connector: &Arc<Connector>, grace: Option<Dur
     }
     let detection = detection_time(connector, round.answers()).await.unwrap_or(USUAL_NODE_TIMEOUT);
     Some(usual_outage(detection).saturating_mul(2).saturating_add(Duration::from_secs(5)))
+}
+
+/// Whether some sentinel is promoting a replica, or has named another than `primary` since the others last did. The
+/// replica stops following up to a second before a majority names it.
+pub(crate) async fn is_replacing(connector: &Arc<Connector>, grace: Option<Duration>, primary: &Endpoint) -> bool {
+    let round = WitnessPool::new(Arc::clone(connector), grace).ask_all(PATIENCE / 4, true).await;
+    let mut reports = round.answers().values().flatten().flatten();
+    let latest = reports.clone().flat_map(|report| &report.ranges).max_by_key(|range| range.term);
+    reports.any(|report| report.promoting) || latest.is_none_or(|range| range.node.endpoint != *primary)
 }

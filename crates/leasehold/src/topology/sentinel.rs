@@ -45,12 +45,15 @@ fn decode(asked: &Endpoint, primary: &Value, settings: &Value, peers: &Value, id
         members.insert(peer.remove("runid")?, endpoint);
     }
     members.insert(witness.clone(), asked.clone());
+    let shows_same_primary = settings.get("ip") == Some(&host) && settings.get("port") == Some(&port.to_string());
+    let promoting = shows_same_primary && settings.get("flags").is_some_and(|it| it.contains("failover_in_progress"));
     let endpoint = Endpoint::Tcp { host, port };
     let node = Candidate { id: endpoint.to_string(), endpoint };
     Some(Report {
         witness,
         members,
         ranges: vec![SlotRange { first: 0, last: 0, node, term: settings.get("config-epoch")?.parse().ok()? }],
+        promoting,
         down_after: settings.get("down-after-milliseconds").and_then(|ms| ms.parse().ok()).map(Duration::from_millis),
     })
 }

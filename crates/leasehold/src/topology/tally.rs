@@ -26,6 +26,8 @@ pub(crate) struct Report {
     pub ranges: Vec<SlotRange<Candidate>>,
     /// How long a sentinel lets the primary be silent.
     pub down_after: Option<Duration>,
+    /// A sentinel has begun a failover, and does not name the successor yet.
+    pub promoting: bool,
 }
 
 /// The slots for which at least `needed` answers name the same primary with the same term, in order.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use leasehold::{Client, Error, HolderState, Loss, Reservation, Turn};
-use leasehold_testbed::{Node, Topology};
+use leasehold_testbed::{Node, SERVICE, Topology};
 
 use crate::crew::{KEY, NAME};
 use crate::eviction::{evict, evicting};
@@ -24,6 +24,7 @@ on_topologies!([single], Scene::brief:
     one_that_is_confirmed_after_its_guards_trust_is_given_back,
     an_earlier_holders_renewal_does_not_end_one,
 );
+on_topologies!([sentinel], Scene::patient: what_a_deposed_primary_takes_is_made_again_on_its_successor);
 on_topologies!([quorum], Scene::brief: a_quorum_mends_the_servers_that_missed_a_change);
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -154,10 +155,10 @@ async fn a_quorum_mends_the_servers_that_missed_a_change(scene: Scene) {
         scene.until_all_grant().await;
     }
 
-    let snapshot = scene.node(0).snapshot();
-    scene.node(0).kill();
-    reservation.release().await.unwrap();
-    scene.node(0).restart_from(&snapshot);
+    let releaser = scene.client("releaser").await;
+    scene.host("releaser").link_to(scene.node(0)).black_hole();
+    releaser.mutex(NAME).reservation(reservation.token()).release().await.unwrap();
+    assert!(has_it(scene.node(0)));
     let guard = soon(client.mutex(NAME).lock()).await.unwrap();
     until(async || scene.node(0).query::<i64>(&["PTTL", KEY]) < 60_000).await;
     guard.unlock().await.unwrap();
@@ -187,4 +188,19 @@ async fn an_earlier_holders_renewal_does_not_end_one(scene: Scene) {
     scene.run(KEY, &["HSET", "leasehold:{0}:epoch:lock:", "head", "2 ab  77 1 open", KEY, &record]);
     assert_eq!(soon(guard.lost()).await, Loss::Taken);
     soon(client.mutex(NAME).reservation(token.into()).extend(HOUR)).await.unwrap();
+}
+
+/// For about a second the sentinels still name it, and its other replica still confirms.
+async fn what_a_deposed_primary_takes_is_made_again_on_its_successor(scene: Scene) {
+    let client = scene.client("client").await;
+    scene.wait_until_healthy();
+    let guard = soon(client.mutex(NAME).lock()).await.unwrap();
+    let Turn::Due(run) = soon(client.once(JOB, HOUR).begin()).await.unwrap() else { panic!("it has never run") };
+    let old = scene.primary(KEY);
+    until(async || scene.sentinels()[0].try_query::<()>(&["SENTINEL", "FAILOVER", SERVICE]).is_ok()).await;
+    until(async || scene.nodes().iter().any(|node| *node != old && node.is_primary())).await;
+    let (reservation, finished) = tokio::join!(soon(guard.reserve(HOUR)), soon(run.finish(0)));
+    finished.unwrap();
+    scene.wait_for_failover(KEY, &old);
+    assert_both_are_kept(&scene, &reservation.unwrap()).await;
 }
