@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 use std::sync::atomic::{AtomicU8, Ordering};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, Once};
 
 use serde::Serialize;
 use tokio::sync::Notify;
@@ -42,10 +42,13 @@ struct Backlog {
 
 /// Chooses what is logged: 0 is nothing, as at first, and 1 to 5 add errors, warnings, info, debug and trace.
 pub fn set_verbosity(verbosity: u8) {
-    LazyLock::force(&BACKLOG);
-    if VERBOSITY.swap(verbosity, Ordering::Relaxed) != verbosity {
-        // Each package has its own copy of `tracing`, so only an earlier call can have set this.
+    // A second subscriber, even a refused one, makes `tracing` use a lock that a fork could leave locked.
+    static SUBSCRIBE: Once = Once::new();
+    SUBSCRIBE.call_once(|| {
+        LazyLock::force(&BACKLOG);
         let _ = tracing::subscriber::set_global_default(Collector);
+    });
+    if VERBOSITY.swap(verbosity, Ordering::Relaxed) != verbosity {
         tracing::callsite::rebuild_interest_cache();
     }
 }
