@@ -2,7 +2,7 @@
 
 use crate::paths;
 use crate::plan::Workload;
-use crate::plan::contenders::{COMMAND, Language};
+use crate::plan::contenders::{COMMAND, Language, PYTHON};
 use anyhow::{Context, Result, ensure};
 use std::process::Command;
 
@@ -19,8 +19,11 @@ pub fn contenders(plan: &[Workload]) -> Result<()> {
         run("python3 -m venv .cache/venv")?;
         run(".cache/venv/bin/pip install --quiet --requirement peers/python/requirements.txt")?;
     }
+    let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
+    if chosen().any(|contender| contender.library.starts_with(PYTHON.library)) {
+        run(&format!(".cache/venv/bin/pip install --quiet -Cbuild-args=--profile={profile} ../bindings/python"))?;
+    }
     if chosen().any(|contender| contender.library == COMMAND.library) {
-        let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
         let cli = "--path ../crates/leasehold-cli --root .cache";
         run(&format!("cargo install --quiet --locked --force --profile {profile} {cli}"))?;
     }

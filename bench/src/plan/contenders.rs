@@ -80,6 +80,9 @@ pub const BLOCKING_UNLOCK: Contender = ours("leasehold-blocking-unlock", "leaseh
 pub const CLIENT_PER_TASK: Contender = ours("leasehold-clients", "leasehold, a client per task");
 pub const UNWITNESSED: Contender = ours("leasehold-primary", "leasehold, primary addressed directly");
 pub const COMMAND: Contender = ours("leasehold-run", "leasehold run");
+pub const PYTHON: Contender = Contender { language: Language::Python, ..ours("leasehold-py", "leasehold for Python") };
+pub const PYTHON_ASYNCIO: Contender =
+    Contender { library: "leasehold-py-asyncio", label: "leasehold for Python, asyncio", ..PYTHON };
 
 pub const REDISSON: Contender = peer(Language::Java, "redisson", "Redisson RLock", REPLICATED);
 pub const REDISSON_FAIR: Contender = peer(Language::Java, "redisson-fair", "Redisson fair lock", &[Single]);
@@ -90,6 +93,10 @@ pub const REDSYNC_RUEIDIS: Contender = peer(Language::Go, "redsync-rueidis", "re
 pub const RUEIDISLOCK: Contender = peer(Language::Go, "rueidislock", "rueidislock", REPLICATED);
 pub const RSLOCK: Contender = peer(Language::Rust, "rslock", "rslock", &[Single, Cluster, Quorum]);
 pub const REDIS_PY: Contender = peer(Language::Python, "redis-py", "redis-py Lock", REPLICATED);
+pub const REDIS_PY_ASYNCIO: Contender = Contender {
+    role: Role::TaskPeer,
+    ..peer(Language::Python, "redis-py-asyncio", "redis-py Lock, asyncio", &[Single])
+};
 pub const PYTHON_REDIS_LOCK: Contender =
     peer(Language::Python, "python-redis-lock", "python-redis-lock", &[Single, Sentinel]);
 pub const RECIPE: Contender = peer(Language::Rust, "recipe", "plain recipe", &[Single]);

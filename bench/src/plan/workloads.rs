@@ -26,6 +26,7 @@ pub fn all() -> Vec<Workload> {
         all.extend(on_topology(topology));
     }
     all.extend([many_readers(), waiting_grant(), waiting_idle(), command_line(), held(), flood()]);
+    all.extend(python());
     all.extend(sizes::all());
     all
 }
@@ -63,6 +64,20 @@ fn solo() -> Workload {
         .limit("2 round trips a cycle", 2.0, 0)
         .goals([beats(LEASEHOLD, 1.8), beats(UNLOCK, 0.9), beats_threads()])
         .goals([Goal::new(BLOCKING.label, Rate, Ahead(0.8, Rival::Row(LEASEHOLD.label.into())))])
+}
+
+fn python() -> [Workload; 3] {
+    let sizes = [
+        ("threads", "64 threads", 64, PYTHON, REDIS_PY, 10.0),
+        ("asyncio", "256 asyncio tasks", 256, PYTHON_ASYNCIO, REDIS_PY_ASYNCIO, 12.0),
+        ("lone", "1 thread", 1, PYTHON, REDIS_PY, 1.2),
+    ];
+    sizes.map(|(name, who, tasks, ours, peer, factor)| {
+        let about = format!("Python, {who}, a new name for every turn, release awaited, loopback");
+        Workload::new(format!("python-{name}"), about, COST)
+            .rows(Shape { primitive: Primitive::Fresh, ..Shape::wide(tasks) }, &[ours, peer])
+            .goals([beats(ours, factor)])
+    })
 }
 
 fn contest(name: &str, about: &str, shape: Shape) -> Workload {
