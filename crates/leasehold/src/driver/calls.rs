@@ -35,10 +35,12 @@ impl Shared {
         let inherited =
             || Poll::Ready(Err(if is_write { Error::outcome_unknown(&Error::Closed) } else { Error::Closed }));
         let pending = Pending(self, self.with_engine(|engine, now| engine.call(call, now))?);
-        poll_fn(|context| {
+        let reply = poll_fn(|context| {
             self.unless_forked(|engine, _| engine.call_outcome(pending.1, context.waker())).unwrap_or_else(inherited)
         })
-        .await
+        .await;
+        std::mem::forget(pending); // the engine has forgotten the call
+        reply
     }
 
     /// The lowest slot of each primary. Outside Cluster there is only zero.

@@ -131,9 +131,9 @@ impl Callers {
         Ok((id, !ahead.is_some_and(|ahead| self.callers[ahead].claim.passes_to(claim))))
     }
 
-    pub fn remove(&mut self, id: CallerId) -> Option<Waker> {
+    pub fn remove(&mut self, id: CallerId) {
         self.set_timer(id, Time::NEVER);
-        self.callers.remove(id)?.waker
+        self.callers.remove(id);
     }
 
     pub fn len(&self) -> usize {

@@ -116,7 +116,7 @@ impl Calls {
         effects: &mut Effects,
         mut send: impl FnMut(SentCall),
     ) -> Time {
-        let pause_ends = self.route(witnesses, now, effects);
+        let pause_ends = self.route(links, witnesses, now, effects);
         for (&link, queue) in &mut self.queues {
             while let Some(&id) = queue.front() {
                 let Some(entry) = self.entries.get_mut(id).filter(|entry| matches!(entry.state, State::Queued(_)))
@@ -124,7 +124,8 @@ impl Calls {
                     queue.pop_front();
                     continue;
                 };
-                let primary = entry.call.target.route(witnesses).filter(|&(_, its_link)| its_link == link);
+                let still_leads_here = |&(_, its_link): &(_, LinkId)| its_link == link && !links.get(link).is_gone();
+                let primary = entry.call.target.route(witnesses).filter(still_leads_here);
                 let Some(((primary, _), command)) = primary.zip(entry.call.command.clone()) else {
                     (entry.state, effects.poll) = (State::Unrouted(now), true);
                     self.unrouted.push(id);
@@ -151,7 +152,7 @@ impl Calls {
         pause_ends
     }
 
-    fn route(&mut self, witnesses: &mut Witnesses, now: Time, effects: &mut Effects) -> Time {
+    fn route(&mut self, links: &Links, witnesses: &mut Witnesses, now: Time, effects: &mut Effects) -> Time {
         let mut pause_ends = Time::NEVER;
         for id in std::mem::take(&mut self.unrouted) {
             let Some(entry @ &mut Entry { state: State::Unrouted(from), .. }) = self.entries.get_mut(id) else {
@@ -161,6 +162,10 @@ impl Calls {
                 _ if from > now => pause_ends = pause_ends.min(from),
                 (None, _) if witnesses.are_known(now) => {
                     self.end(id, Ok((0, Value::Nil)), effects);
+                    continue;
+                }
+                (_, Some((_, link))) if links.get(link).is_gone() => {
+                    self.end(id, Err(Error::no_answer(false)), effects);
                     continue;
                 }
                 (Some(_), Some((_, link))) => {

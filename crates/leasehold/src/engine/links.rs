@@ -141,6 +141,11 @@ impl Link {
         self.state == State::Up
     }
 
+    /// Whether it is down, and cannot be opened again.
+    pub fn is_gone(&self) -> bool {
+        self.is_retired && !self.is_up()
+    }
+
     pub fn has_reconnected(&self) -> bool {
         self.times_up > 1
     }
@@ -247,8 +252,7 @@ impl Links {
 
     /// Has it opened if it is not. Returns whether that is news.
     pub fn want(&mut self, id: LinkId) -> bool {
-        let link = self.get_mut(id);
-        !link.is_retired && !std::mem::replace(&mut link.wanted, true)
+        !std::mem::replace(&mut self.get_mut(id).wanted, true)
     }
 
     /// The number of the latest request, on any link.
