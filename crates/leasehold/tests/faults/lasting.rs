@@ -23,6 +23,7 @@ on_topologies!([single], Scene::roomy:
 on_topologies!([single], Scene::brief:
     one_that_is_confirmed_after_its_guards_trust_is_given_back,
     an_earlier_holders_renewal_does_not_end_one,
+    one_that_was_copied_beside_its_guard_is_not_made_twice,
 );
 on_topologies!([sentinel], Scene::patient: what_a_deposed_primary_takes_is_made_again_on_its_successor);
 on_topologies!([quorum], Scene::brief: a_quorum_mends_the_servers_that_missed_a_change);
@@ -203,4 +204,23 @@ async fn what_a_deposed_primary_takes_is_made_again_on_its_successor(scene: Scen
     finished.unwrap();
     scene.wait_for_failover(KEY, &old);
     assert_both_are_kept(&scene, &reservation.unwrap()).await;
+}
+
+/// As when its first making is copied from a deposed primary, after the guard has renewed on the new one.
+async fn one_that_was_copied_beside_its_guard_is_not_made_twice(scene: Scene) {
+    const COPY: &str = "
+        local table, key, id, record = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
+        local own = redis.call('HGET', table, key)
+        local summary = '+ 2 1 0 1 x ' .. own:match(' x (%d+)') .. ' 4102444800000 0 4102444800000 0 0 '
+        redis.call('HSET', table, key, summary .. own, 'leasehold:{2}' .. key, id, 'leasehold:{' .. id .. '}' .. key, record)";
+    let client = scene.client("client").await;
+    let guard = soon(client.mutex(NAME).lock()).await.unwrap();
+    let id = format!("lh2 {:032x}", guard.token().get());
+    let record = format!("2 {id} p x 77 {} 1 4102444800000 42 web-1 ", guard.token());
+    scene.run(KEY, &["EVAL", COPY, "1", "leasehold:{0}:epoch:lock:", KEY, &id, &record]);
+    let reservation = guard.reserve(HOUR).await.unwrap();
+    assert!(client.mutex(NAME).try_lock().await.unwrap().is_none());
+    soon(reservation.extend(HOUR)).await.unwrap();
+    reservation.release().await.unwrap();
+    assert!(client.mutex(NAME).try_lock().await.unwrap().is_some());
 }

@@ -39,6 +39,11 @@ end
 
 -- Adds a parked record like `record`. Under its new `id`, no late request of the former holder can touch it.
 local function park(call, lock, record, id, token, ms)
+  -- An earlier try may have been copied from a deposed primary, and a quorum's readers may have one token.
+  local twin = Holders.read(lock, id)
+  if twin then
+    Holders.remove(lock, twin)
+  end
   Holders.add(lock, {
     id = id, state = 'p', mode = record.mode, epoch = lock.table.epoch, token = token, since = record.since,
     expires = call.now_ms + ms, who = record.who,
@@ -72,9 +77,8 @@ function Lasting.finish(call, lock, argument)
   local run = { status == '0' and began or success or '0', began, duration, status, token, match(own.who, ' (%S*)') }
   Notes.write(lock, 'run', math.max(kept_until or 0, call.now_ms + ms), table.concat(run, ' '))
   Holders.remove(lock, own)
-  local finished_id = Record.finished_id(tonumber(token))
-  if busy_ms ~= '0' and not Holders.read(lock, finished_id) then -- a quorum's readers may have one token
-    park(call, lock, own, finished_id, tonumber(token), tonumber(busy_ms))
+  if busy_ms ~= '0' then
+    park(call, lock, own, Record.finished_id(tonumber(token)), tonumber(token), tonumber(busy_ms))
   end
   Queue.advance(call, lock)
   return 'done'
