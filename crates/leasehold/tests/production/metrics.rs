@@ -88,7 +88,7 @@ fn waits_holds_losses_reclaims_and_grace_are_measured() {
         let world = World::steady(Topology::Single);
         let client = world.client().await;
         // The server has only just started.
-        until(async || samples("leasehold_grace_periods_total") == [1.0]).await;
+        until(async || samples("leasehold_grace_periods_total reason=restart") == [1.0]).await;
 
         let other = world.client().await;
         let (guard, mutex) = (client.mutex("job").lock().await.unwrap(), other.mutex("job"));
@@ -110,7 +110,7 @@ fn waits_holds_losses_reclaims_and_grace_are_measured() {
         let guard = client.rwlock("catalog").read().await.unwrap();
         world.flush();
         until(async || samples("leasehold_reclaims_total") == [1.0]).await;
-        assert_eq!(samples("leasehold_grace_periods_total"), [1.0; 2]);
+        assert_eq!(samples("leasehold_grace_periods_total reason=flush"), [1.0]);
         client.mutex("job").try_lock().await.unwrap_err();
         assert_eq!(samples("leasehold_refusals_total reason=recovering"), [1.0]);
         world.run("lock:catalog", &["SET", "lock:catalog", "theirs"]);
@@ -119,7 +119,7 @@ fn waits_holds_losses_reclaims_and_grace_are_measured() {
         until(async || samples("leasehold_losses_total reason=taken") == [1.0]).await;
 
         let series: Vec<String> = SAMPLES.lock().unwrap().keys().cloned().collect();
-        assert_eq!(series.len(), 17, "three modes for each time and gauge, and five counters: {series:?}");
+        assert_eq!(series.len(), 18, "three modes for each time and gauge, and six counters: {series:?}");
         for series in series {
             assert!(["job", "exports", "catalog"].iter().all(|name| !series.contains(name)), "{series}");
             let metric = series.split(' ').next().unwrap();
