@@ -189,30 +189,28 @@ class BaseLock:
         elif blocking_timeout is None:
             blocking_timeout = self.blocking_timeout
         # A hold that has timed out keeps the name for up to a lease, and its holder would wait for that.
-        if lost := self._callers_lost_guard():
+        if self._guards() and (lost := self._callers_lost_guard()):
             lost.hold.release()
         label = self.label if token is None else text(token)
         return self._client.acquire(self._target, blocking_timeout, self.timeout or None, self.lease, label)
 
-    def _keep(self, outcome: _native.Hold | Literal[False] | None) -> bool:
-        if not outcome:
-            return False
+    def _keep(self, hold: _native.Hold) -> Guard:
+        guard, guards = Guard(hold, type(self)._caller()), self._guards()
         # As in redis-py, a caller whose hold has timed out may acquire again without releasing it.
-        if lost := self._callers_lost_guard():
+        if guards and (lost := self._callers_lost_guard()):
             self._take(lost)
-        self._guards().append(Guard(outcome, type(self)._caller()))
-        return True
+        guards.append(guard)
+        return guard
 
     def _callers_lost_guard(self) -> Guard | None:
-        guards = self._guards()
-        guard = newest_of(type(self)._caller(), guards) if guards else None
+        guard = newest_of(type(self)._caller(), self._guards())
         return guard if guard and not guard.hold.is_held() else None
 
-    def _keep_if_due(self, outcome: _native.Hold | Literal[False] | None) -> bool:
+    def _keep_if_due(self, outcome: _native.Hold | Literal[False] | None) -> Guard | None:
         if outcome is False:
             raise self._busy()
         self._is_run = True
-        return self._keep(outcome)
+        return self._keep(outcome) if outcome else None
 
     def _ending(self, guard: Guard | None, raised: BaseException | None) -> _native.Operation:
         """The end of `with`. That of a run records whether its body raised."""

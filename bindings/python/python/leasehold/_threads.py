@@ -54,7 +54,8 @@ class Lock(BaseLock):
 
         `sleep` is ignored, and `token` becomes the label that `status` shows.
         """
-        return self._keep(wait(self._acquiring(blocking, blocking_timeout, token)))
+        hold = wait(self._acquiring(blocking, blocking_timeout, token))
+        return bool(hold and self._keep(hold))
 
     def release(self) -> None:
         """Releases the lock, and waits for Redis. Raises `LockNotOwnedError` if it was lost.

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
 from ._client import BaseClient, Leader, parse_leader
 from ._errors import Error, LockError, LockNotOwnedError
-from ._lock import BaseLock, Name, Terms, newest_of, text
+from ._lock import BaseLock, Guard, Name, Terms, newest_of, text
 from ._loop import Scope, wait
 
 if TYPE_CHECKING:
@@ -36,13 +36,13 @@ class Lock(BaseLock):
             return None
 
     async def __aenter__(self) -> Self:
-        if not await self.acquire():
+        if not (hold := await wait(self._acquiring(None, None, None))):
             raise self._busy()
-        return self._enter()
+        return self._enter(self._keep(hold))
 
     async def __aexit__(self, kind: object, raised: BaseException | None, traceback: TracebackType | None) -> None:
         scopes = self._scopes()
-        scope = newest_of(self._caller(), scopes) or scopes[0]
+        scope = (len(scopes) > 1 and newest_of(self._caller(), scopes)) or scopes[0]
         scopes.remove(scope)
         guard = newest_of(scope.owner, self._guards())
         if loss := scope.close(raised):
@@ -54,8 +54,8 @@ class Lock(BaseLock):
         except LockError as error:
             self._on_exit_error(error, raised)
 
-    def _enter(self) -> Self:
-        self._scopes().append(Scope(self._guard().hold))
+    def _enter(self, guard: Guard) -> Self:
+        self._scopes().append(Scope(guard.hold))
         return self
 
     def _scopes(self) -> list[Scope]:
@@ -71,7 +71,8 @@ class Lock(BaseLock):
         sleep: float | None = None,
     ) -> bool:
         """Returns whether the lock was acquired. A cancel leaves the queue, and releases a grant that raced it."""
-        return self._keep(await wait(self._acquiring(blocking, blocking_timeout, token)))
+        hold = await wait(self._acquiring(blocking, blocking_timeout, token))
+        return bool(hold and self._keep(hold))
 
     def release(self) -> Coroutine[Any, Any, None]:
         """Releases the lock, and waits for Redis. Once called, it releases even if it is cancelled."""
@@ -168,11 +169,11 @@ class Client(BaseClient[Lock]):
     async def once(self, name: Name, period: float, **terms: Unpack[Terms]) -> AsyncIterator[Lock | None]:
         """Gives the held lock if the job is due, and None if a run that succeeded began within `period` seconds."""
         lock = self._run(name, period, terms)
-        if not lock._keep_if_due(await wait(lock._acquiring(None, None, None))):
+        if not (guard := lock._keep_if_due(await wait(lock._acquiring(None, None, None)))):
             yield None
             return
         async with AsyncExitStack() as stack:
-            yield stack.push_async_exit(lock._enter())
+            yield stack.push_async_exit(lock._enter(guard))
 
     def skip_if_busy(
         self, name: Name | Callable[..., Name], **terms: Unpack[Terms]
@@ -186,7 +187,7 @@ class Client(BaseClient[Lock]):
                 if not await lock.acquire():
                     return None
                 async with AsyncExitStack() as stack:
-                    stack.push_async_exit(lock._enter())
+                    stack.push_async_exit(lock._enter(lock._guard()))
                     return await work(*args, **kwargs)
 
             return locked
