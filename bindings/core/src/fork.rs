@@ -1,6 +1,6 @@
 //! A forked child has its parent's memory but not its threads, so a mutex in there may be locked for good.
 
-use std::sync::OnceLock;
+use once_cell::race::OnceBox;
 
 /// A value that only the process that made it can reach, or drop.
 pub(crate) struct NotInherited<T> {
@@ -37,12 +37,12 @@ impl<T> Drop for NotInherited<T> {
 /// A value of which each process has its own.
 pub(crate) struct PerProcess<T> {
     value: NotInherited<T>,
-    after_fork: OnceLock<Box<Self>>,
+    after_fork: OnceBox<Self>,
 }
 
 impl<T: Default> Default for PerProcess<T> {
     fn default() -> Self {
-        Self { value: NotInherited::new(T::default()), after_fork: OnceLock::new() }
+        Self { value: NotInherited::new(T::default()), after_fork: OnceBox::new() }
     }
 }
 

@@ -138,6 +138,27 @@ def test_forks_in_the_midst_of_locking_never_hang(url, name):
         assert parent.finish() == ("", "")
 
 
+def test_a_fork_during_the_first_use_never_hangs(url, name):
+    """What the library computes once for a process is under way just then."""
+    code = """
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        first_use = threading.Thread(target=client.status, args=[name])
+        first_use.start()
+        children = []
+        while first_use.is_alive() and len(children) < 12:
+            if not (child := os.fork()):
+                client.status(name)
+                os._exit(0)
+            children.append(child)
+            time.sleep(0.002)
+        assert all(os.waitpid(child, 0)[1] == 0 for child in children)
+    """
+    for _ in range(3):
+        with python(url, name, code) as parent:
+            assert parent.finish() == ("", "")
+
+
 def test_greenlets_run_while_one_waits_and_a_timeout_leaves_the_queue(url, name):
     code = """
         lock, order = client.lock(name), []

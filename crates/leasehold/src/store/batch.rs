@@ -2,17 +2,18 @@
 
 use std::borrow::Cow;
 use std::num::NonZeroU64;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use redis::{Cmd, Script};
 
+use super::lazy::Lazy;
 use super::{BATCH_SCRIPT, Claim, PrimaryInfo, Privilege, Store, millis};
 use crate::Mode;
 use crate::engine::TicketId;
 use crate::settings::Topology;
 
-static BATCH_SHA: LazyLock<String> = LazyLock::new(|| Script::new(BATCH_SCRIPT).get_hash().to_owned());
+static BATCH_SHA: Lazy<String> = Lazy::new(|| Script::new(BATCH_SCRIPT).get_hash().to_owned());
 
 /// `span` is the number of tokens that a hold reserves for its passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,15 +1,15 @@
 //! Calls of the inspection script, and its replies. `lua/inspect.lua` reads and writes this format.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use redis::{Cmd, Script, Value};
 
+use super::lazy::Lazy;
 use super::reply::{duration, number, pause, text};
 use super::{Change, Claim, Command, ID_LENGTH, INSPECT_SCRIPT, Receipt, Record, RunRecord, Store, millis};
 use crate::grace::Pause;
 
-pub(crate) static INSPECT_SHA: LazyLock<String> = LazyLock::new(|| Script::new(INSPECT_SCRIPT).get_hash().to_owned());
+pub(crate) static INSPECT_SHA: Lazy<String> = Lazy::new(|| Script::new(INSPECT_SCRIPT).get_hash().to_owned());
 
 /// One call. None costs Redis more for a longer queue: what does not fit is left [unread](Snapshot::unread).
 #[derive(Clone, Copy, Debug)]

@@ -1,8 +1,9 @@
 //! Names as keys. Every key of ours but a lock's own begins with [`RESERVED_PREFIX`], which no lock key may.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::lazy::Lazy;
 use crate::settings::{Settings, Topology, check_label};
 use crate::{Error, Mode};
 
@@ -148,7 +149,7 @@ pub(crate) fn slot_of(key: &[u8]) -> u16 {
 
 /// The lowest number whose digits hash to `slot`. As a hash tag it puts a key there, whatever braces follow.
 pub(crate) fn tag_of(slot: u16) -> u32 {
-    static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+    static TAGS: Lazy<Vec<u32>> = Lazy::new(|| {
         const HIGHEST_TAG: u32 = 109_757;
         let mut tags = vec![0; usize::from(SLOTS)];
         for tag in (0..=HIGHEST_TAG).rev() {

@@ -6,6 +6,7 @@ mod fence;
 mod inspect;
 mod keys;
 mod lasting;
+mod lazy;
 mod permissions;
 mod record;
 mod reply;
