@@ -2,7 +2,7 @@
 
 use crate::paths;
 use crate::plan::Workload;
-use crate::plan::contenders::{COMMAND, Language, PYTHON};
+use crate::plan::contenders::{COMMAND, JVM, Language, PYTHON};
 use anyhow::{Context, Result, ensure};
 use std::process::Command;
 
@@ -14,6 +14,9 @@ pub fn contenders(plan: &[Workload]) -> Result<()> {
     }
     if uses(Language::Java) {
         run("mvn --quiet --batch-mode --file peers/java compile")?;
+    }
+    if chosen().any(|contender| contender.library.starts_with(JVM.library)) {
+        run("mvn --quiet --batch-mode --file ../bindings/java --projects leasehold package")?;
     }
     if uses(Language::Python) {
         run("python3 -m venv .cache/venv")?;

@@ -37,6 +37,10 @@
           <compilerArgs>
             <arg>-Xlint:all</arg>
             <arg>-Werror</arg>
+            <!-- Checks calls against leasehold's sources, so that its jar is needed only to run it. -->
+            <arg>-sourcepath</arg>
+            <arg>${project.basedir}/../../../bindings/java/leasehold/src/main/java</arg>
+            <arg>-implicit:none</arg>
           </compilerArgs>
         </configuration>
       </plugin>

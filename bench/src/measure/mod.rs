@@ -14,7 +14,7 @@ mod workers;
 use crate::clock::{MILLISECOND, Nanos, SECOND, now};
 use crate::plan::contenders::{Language, NO_LOCK, Role};
 use crate::plan::{Entry, Method, Shape, Workload};
-use crate::protocol::Topology;
+use crate::protocol::{Primitive, Topology};
 use crate::results::{Metric, Row};
 use anyhow::{Context, Result, bail, ensure};
 use held::Held;
@@ -64,10 +64,10 @@ impl Bench {
         let graces = sites.begin_grace(ours.map(|entry| entry.shape.site));
         let mut bench = Self { settings, workers: Workers::default(), sites, run, went_wrong: false };
         bench.check_the_check().await?;
-        bench.warm_jvms(&entries).await?;
         eprintln!("waiting out the grace period");
         let graces = tokio::time::timeout(GRACE_PATIENCE, graces.join_all()).await;
         graces.context("leasehold granted no first lock")?.into_iter().collect::<Result<()>>()?;
+        bench.warm_jvms(&entries).await?;
         Ok(bench)
     }
 
@@ -98,7 +98,7 @@ impl Bench {
         for (processes, share) in [(jvms, 0.25), (1, 0.75)] {
             let end = now() + nanos(self.settings.jvm_warm_up_seconds * share);
             for (turn, entry) in locks.iter().cycle().enumerate().take_while(|_| now() < end) {
-                let contended = turn / locks.len() % 3 == 1;
+                let contended = turn / locks.len() % 3 == 1 && entry.shape.primitive != Primitive::Fresh;
                 let (primitive, write_every) = (entry.shape.primitive, entry.shape.write_every);
                 let shape = Shape { processes, tasks: 16, contended, primitive, write_every, ..Shape::SOLO };
                 round::run(&mut self.workers, target, &entry.contender, &shape, SECOND / 2).await?;

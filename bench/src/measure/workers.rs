@@ -33,7 +33,7 @@ impl Worker {
                 // The others only ever wait on one name. They are faster without the optimising
                 // compiler, which in eight JVMs at once would hog the cores for minutes.
                 command.args((!first).then_some("-XX:TieredStopAtLevel=1"));
-                command.args(["-cp", "classes:dependency/*", "Worker"]);
+                command.args(["-cp", "classes:dependency/*:../../../../bindings/java/target/*", "Worker"]);
             }
             Language::Python => {
                 command = Command::new(paths::bench(".cache/venv/bin/python"));

@@ -79,6 +79,9 @@ pub const BLOCKING: Contender = ours("leasehold-blocking", "leasehold, blocking"
 pub const BLOCKING_UNLOCK: Contender = ours("leasehold-blocking-unlock", "leasehold, blocking, awaited unlock");
 pub const CLIENT_PER_TASK: Contender = ours("leasehold-clients", "leasehold, a client per task");
 pub const UNWITNESSED: Contender = ours("leasehold-primary", "leasehold, primary addressed directly");
+pub const JVM: Contender = Contender { language: Language::Java, ..ours("leasehold-jvm", "leasehold for Java") };
+pub const JVM_FUTURES: Contender =
+    Contender { library: "leasehold-jvm-futures", label: "leasehold for Java, futures", ..JVM };
 pub const COMMAND: Contender = ours("leasehold-run", "leasehold run");
 pub const PYTHON: Contender = Contender { language: Language::Python, ..ours("leasehold-py", "leasehold for Python") };
 pub const PYTHON_ASYNCIO: Contender =
@@ -87,6 +90,10 @@ pub const PYTHON_ASYNCIO: Contender =
 pub const REDISSON: Contender = peer(Language::Java, "redisson", "Redisson RLock", REPLICATED);
 pub const REDISSON_FAIR: Contender = peer(Language::Java, "redisson-fair", "Redisson fair lock", &[Single]);
 pub const REDISSON_FENCED: Contender = peer(Language::Java, "redisson-fenced", "Redisson fenced lock", &[Single]);
+pub const REDISSON_FUTURES: Contender = Contender {
+    role: Role::TaskPeer,
+    ..peer(Language::Java, "redisson-futures", "Redisson RLock, futures", &[Single])
+};
 pub const REDSYNC: Contender = peer(Language::Go, "redsync", "redsync", ALL);
 /// Its driver pipelines, which pays only when many tasks run at once.
 pub const REDSYNC_RUEIDIS: Contender = peer(Language::Go, "redsync-rueidis", "redsync on rueidis", REPLICATED);

@@ -26,7 +26,7 @@ pub fn all() -> Vec<Workload> {
         all.extend(on_topology(topology));
     }
     all.extend([many_readers(), waiting_grant(), waiting_idle(), command_line(), held(), flood()]);
-    all.extend(python());
+    all.extend(packages());
     all.extend(sizes::all());
     all
 }
@@ -66,15 +66,18 @@ fn solo() -> Workload {
         .goals([Goal::new(BLOCKING.label, Rate, Ahead(0.8, Rival::Row(LEASEHOLD.label.into())))])
 }
 
-fn python() -> [Workload; 3] {
+fn packages() -> [Workload; 6] {
     let sizes = [
-        ("threads", "64 threads", 64, PYTHON, REDIS_PY, 10.0),
-        ("asyncio", "256 asyncio tasks", 256, PYTHON_ASYNCIO, REDIS_PY_ASYNCIO, 12.0),
-        ("lone", "1 thread", 1, PYTHON, REDIS_PY, 1.2),
+        ("python-threads", "Python, 64 threads", 64, PYTHON, REDIS_PY, 10.0),
+        ("python-asyncio", "Python, 256 asyncio tasks", 256, PYTHON_ASYNCIO, REDIS_PY_ASYNCIO, 12.0),
+        ("python-lone", "Python, 1 thread", 1, PYTHON, REDIS_PY, 1.2),
+        ("jvm-threads", "JVM, 64 threads", 64, JVM, REDISSON, 3.0),
+        ("jvm-futures", "JVM, 256 futures", 256, JVM_FUTURES, REDISSON_FUTURES, 6.0),
+        ("jvm-lone", "JVM, 1 thread", 1, JVM, REDISSON, 1.2),
     ];
     sizes.map(|(name, who, tasks, ours, peer, factor)| {
-        let about = format!("Python, {who}, a new name for every turn, release awaited, loopback");
-        Workload::new(format!("python-{name}"), about, COST)
+        let about = format!("{who}, a new name for every turn, release awaited, loopback");
+        Workload::new(name, about, COST)
             .rows(Shape { primitive: Primitive::Fresh, ..Shape::wide(tasks) }, &[ours, peer])
             .goals([beats(ours, factor)])
     })

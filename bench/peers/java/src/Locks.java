@@ -3,6 +3,7 @@ import static java.util.concurrent.TimeUnit.MILLISECONDS;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionStage;
 import org.redisson.Redisson;
 import org.redisson.api.RFencedLock;
 import org.redisson.api.RLock;
@@ -25,10 +26,18 @@ final class Locks {
 
   record Lock(Acquire acquire, Runnable release) {}
 
+  /** Takes a lock, runs something, and releases it, with no thread waiting. */
+  interface Cycle {
+    CompletionStage<Void> run(String name, Runnable whileHeld);
+  }
+
   private RedissonClient client;
   private String servers;
 
   Lock open(Job job, String name, boolean shared) {
+    if (job.library().equals("leasehold-jvm")) {
+      return Ours.open(job, name);
+    }
     connect(job);
     if (job.primitive().equals("rwlock")) {
       RReadWriteLock lock = client.getReadWriteLock(name);
@@ -45,6 +54,19 @@ final class Locks {
       case "redisson-fenced" -> fenced(client.getFencedLock(name));
       case "redisson-async-unlock" -> unawaited(client.getLock(name));
       default -> throw new IllegalArgumentException("unknown library " + job.library());
+    };
+  }
+
+  Cycle openAsync(Job job) {
+    if (job.library().equals("leasehold-jvm-futures")) {
+      return Ours.openAsync(job);
+    }
+    connect(job);
+    // Redisson's owner is a thread's id, and any will do as no name is used twice.
+    long owner = 1;
+    return (name, whileHeld) -> {
+      RLock lock = client.getLock(name);
+      return lock.lockAsync(owner).thenRun(whileHeld).thenCompose(held -> lock.unlockAsync(owner));
     };
   }
 

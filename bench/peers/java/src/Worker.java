@@ -10,10 +10,11 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.LongFunction;
 import java.util.stream.LongStream;
 import org.redisson.client.RedisTimeoutException;
 
-/** The worker for Redisson. It speaks the protocol that bench/README.md describes. */
+/** The worker for the JVM. It speaks the protocol that bench/README.md describes. */
 final class Worker {
   /** The last part of a pause is spun, because the kernel wakes a sleeper late. */
   private static final long SPIN_NS = 200_000;
@@ -43,7 +44,16 @@ final class Worker {
       CompletableFuture<Long> start = new CompletableFuture<>();
       List<Future<long[]>> tasks = new ArrayList<>();
       for (String name : job.names()) {
-        Locks.Lock exclusive = locks.open(job, name, false);
+        if (job.library().endsWith("-futures")) {
+          Locks.Cycle cycle = locks.openAsync(job);
+          tasks.add(start.thenCompose(end -> new Chain(cycle, name, end).start()));
+          continue;
+        }
+        Locks.Lock first = locks.open(job, name, false);
+        LongFunction<Locks.Lock> exclusive =
+            job.primitive().equals("fresh")
+                ? turn -> locks.open(job, name + ":" + turn, false)
+                : turn -> first;
         Locks.Lock shared = job.primitive().equals("rwlock") ? locks.open(job, name, true) : null;
         int firstTurn = tasks.size();
         tasks.add(threads.submit(() -> task(job, exclusive, shared, firstTurn, start.get())));
@@ -64,12 +74,13 @@ final class Worker {
     }
   }
 
-  private static long[] task(Job job, Locks.Lock exclusive, Locks.Lock shared, long turn, long end)
+  private static long[] task(
+      Job job, LongFunction<Locks.Lock> exclusive, Locks.Lock shared, long turn, long end)
       throws InterruptedException {
     LongStream.Builder log = LongStream.builder();
     for (long asked = System.nanoTime(); asked < end; asked = System.nanoTime()) {
       boolean reads = job.reads(turn++);
-      Locks.Lock lock = reads ? shared : exclusive;
+      Locks.Lock lock = reads ? shared : exclusive.apply(turn);
       if (!acquire(lock, end)) {
         log.add(asked).add(0).add(0).add(0);
         break;
