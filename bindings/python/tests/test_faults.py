@@ -1,5 +1,6 @@
 """Killed holders, restarts, failovers and outages. Each case has a holder of each kind at once."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -90,5 +91,7 @@ def test_rust_python_and_the_command_never_overlap():
     contenders = [
         f"{sys.executable} {Path(__file__).with_name('contender.py')} {kind}" for kind in ("threads", "asyncio")
     ]
+    # .ci/run adds Java, which these tests do not otherwise need.
+    contenders += filter(None, [os.environ.get("LEASEHOLD_TEST_CONTENDER")])
     with Process(PROGRAMS / "leasehold-harness", "single", "contend", PROGRAMS / "leasehold", *contenders) as contest:
-        assert contest.finish()[0].endswith("to 4 contenders, and no overlap")
+        assert contest.finish()[0].endswith(f"to {len(contenders) + 2} contenders, and no overlap")
