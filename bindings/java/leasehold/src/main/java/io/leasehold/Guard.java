@@ -19,6 +19,7 @@ public final class Guard implements AutoCloseable {
   private final Leasehold client;
   private final long hold;
   private final List<Json> tokens;
+  private final Disposal disposal;
   private final Cleaner.Cleanable cleanup;
 
   /** Guards {@link #ending}, and is never held while waiting. */
@@ -31,7 +32,8 @@ public final class Guard implements AutoCloseable {
     this.client = client;
     this.hold = grant.get(0).number();
     this.tokens = grant.get(1).list(item -> item);
-    this.cleanup = Threads.CLEANER.register(this, disposal(hold, getName()));
+    this.disposal = new Disposal(hold, getName());
+    this.cleanup = Threads.CLEANER.register(this, disposal);
   }
 
   /** Releases a grant that nobody will get, without waiting for Redis. */
@@ -178,6 +180,7 @@ public final class Guard implements AutoCloseable {
   Operation end(String work, Object... arguments) {
     synchronized (state) {
       ending = whileHeld(Operation::new, work, arguments);
+      disposal.hasEnded = true;
       cleanup.clean();
       return ending;
     }
@@ -218,13 +221,25 @@ public final class Guard implements AutoCloseable {
         .ifPresent(loss -> Threads.LISTENERS.execute(() -> listener.accept(loss)));
   }
 
-  /** It does nothing for a hold that has ended, as that has given up its handle. */
-  private static Runnable disposal(long hold, String name) {
-    return () -> {
-      if (Native.call("dropHold", hold).flag()) {
+  /** What is done once a guard is collected. It must not refer to the guard. */
+  private static final class Disposal implements Runnable {
+    private final long hold;
+    private final String name;
+
+    /** Spares each release a second call into the native library. */
+    volatile boolean hasEnded;
+
+    Disposal(long hold, String name) {
+      this.hold = hold;
+      this.name = name;
+    }
+
+    @Override
+    public void run() {
+      if (!hasEnded && Native.call("dropHold", hold).flag()) {
         String advice = "use try-with-resources, or unlock in a finally block";
         Logs.warn("lock \"%s\" was collected unreleased; %s".formatted(name, advice), null);
       }
-    };
+    }
   }
 }

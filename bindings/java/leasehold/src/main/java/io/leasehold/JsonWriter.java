@@ -1,8 +1,6 @@
 package io.leasehold;
 
 import java.time.Duration;
-import java.util.Arrays;
-import java.util.List;
 import java.util.Map;
 import java.util.concurrent.TimeUnit;
 
@@ -21,17 +19,16 @@ final class JsonWriter {
   private void value(Object value) {
     if (value instanceof String text) {
       string(text);
+    } else if (value instanceof Long number) {
+      out.append(number.longValue());
     } else if (value instanceof Call call) {
-      value(Map.of(call.name, Arrays.asList(call.arguments)));
+      out.append("{\"").append(call.name).append("\":");
+      array(call.arguments);
+      out.append('}');
+    } else if (value instanceof Object[] items) {
+      array(items);
     } else if (value instanceof Duration time) {
       out.append(TimeUnit.NANOSECONDS.convert(time));
-    } else if (value instanceof List<?> items) {
-      out.append('[');
-      for (Object item : items) {
-        value(item);
-        out.append(',');
-      }
-      end(']');
     } else if (value instanceof Map<?, ?> fields) {
       out.append('{');
       for (var field : fields.entrySet()) {
@@ -44,6 +41,15 @@ final class JsonWriter {
     } else {
       out.append(value);
     }
+  }
+
+  private void array(Object[] items) {
+    out.append('[');
+    for (Object item : items) {
+      value(item);
+      out.append(',');
+    }
+    end(']');
   }
 
   private void end(char bracket) {

@@ -63,7 +63,7 @@ public final class Leasehold implements AutoCloseable {
 
   /** The mutexes of those names, all or none, in any order. */
   public Lockable multi(Collection<String> names) {
-    return new Lockable(this, new Call("multi", List.copyOf(names)));
+    return new Lockable(this, new Call("multi", (Object) List.copyOf(names).toArray()));
   }
 
   /** See {@link #multi(Collection)}. */

@@ -2,7 +2,6 @@ package io.leasehold;
 
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;
-import java.util.Arrays;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
@@ -101,7 +100,7 @@ public final class Lockable {
   }
 
   Call request(Duration wait) {
-    var fields = Arrays.asList(terms.lease, terms.label, terms.longestHold);
+    Object[] fields = {terms.lease, terms.label, terms.longestHold};
     return client.request("acquire", target, fields, Objects.requireNonNull(wait, "wait"));
   }
 
