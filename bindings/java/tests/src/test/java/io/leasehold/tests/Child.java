@@ -91,7 +91,10 @@ public final class Child {
   /** As two applications in one server, which are then undeployed. */
   private static void loadTwice(String url, String name) throws Exception {
     List<WeakReference<ClassLoader>> loaders = contendInTwoLoaders(url, name);
-    while (loaders.stream().anyMatch(loader -> loader.get() != null)) {
+    for (int tries = 0; loaders.stream().anyMatch(loader -> loader.get() != null); tries++) {
+      if (tries == 600) {
+        throw new AssertionError("a closed client keeps its class loader");
+      }
       System.gc();
       Thread.sleep(100);
     }

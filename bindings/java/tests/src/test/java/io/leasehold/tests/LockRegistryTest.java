@@ -12,6 +12,7 @@ import io.leasehold.Leasehold;
 import io.leasehold.spring.LeaseholdLockRegistry;
 import java.time.Duration;
 import java.util.List;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeoutException;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
@@ -22,6 +23,7 @@ import org.springframework.integration.channel.QueueChannel;
 import org.springframework.integration.config.EnableIntegration;
 import org.springframework.integration.dsl.IntegrationFlow;
 import org.springframework.integration.leader.DefaultCandidate;
+import org.springframework.integration.leader.event.OnRevokedEvent;
 import org.springframework.integration.support.MessageBuilder;
 import org.springframework.integration.support.leader.LockRegistryLeaderInitiator;
 import org.springframework.messaging.MessageChannel;
@@ -79,8 +81,15 @@ class LockRegistryTest extends WithClients {
       try (var second = new AnnotationConfigApplicationContext(Application.class)) {
         until(() -> waitersOf(ours, "spring:leader") == 1);
         assertFalse(leads(second));
+        var deposed = new CountDownLatch(1);
+        first.addApplicationListener(
+            event -> {
+              if (event instanceof OnRevokedEvent) {
+                deposed.countDown();
+              }
+            });
         ours.revoke("spring:leader");
-        until(() -> leads(second) != leads(first));
+        deposed.await();
         first.getBean(LockRegistryLeaderInitiator.class).stop();
         until(() -> leads(second));
       }
