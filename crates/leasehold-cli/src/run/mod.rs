@@ -91,7 +91,7 @@ async fn run_locked(wrapper: &mut Wrapper, client: &Client, wait: &Wait<'_>, opt
     };
     let status = match exit.as_ref().unwrap_or_else(|failure| &failure.exit).code() {
         // A command that stops cleanly when it is told to has not done its job.
-        0 if wrapper.was_terminated() => Exit::Signal(libc::SIGTERM).code(),
+        0 => wrapper.stopped_by().map_or(0, |signal| Exit::Signal(signal).code()),
         status => status,
     };
     hold.release(status).await;

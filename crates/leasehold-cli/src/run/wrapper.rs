@@ -59,7 +59,7 @@ pub struct Wrapper {
     signal_bell: Bell,
     tree: Tree,
     saw_ctrl_c: bool,
-    saw_sigterm: bool,
+    stopped_by: Option<i32>,
 }
 
 impl Wrapper {
@@ -75,7 +75,7 @@ impl Wrapper {
             signals,
             tree: keeper.tree,
             saw_ctrl_c: false,
-            saw_sigterm: false,
+            stopped_by: None,
         })
     }
 
@@ -156,15 +156,17 @@ impl Wrapper {
         if signal == libc::SIGINT && self.saw_ctrl_c { Exit::Interrupt } else { Exit::Signal(signal) }
     }
 
-    pub fn was_terminated(&self) -> bool {
-        self.saw_sigterm
+    /// The last signal that asked the command to stop. SIGHUP may only ask it to reload.
+    pub fn stopped_by(&self) -> Option<i32> {
+        self.stopped_by
     }
 
     fn caught(&mut self) -> Vec<Caught> {
         let caught = self.signals.receive();
         let is_ctrl_c = |caught: &Caught| caught.signal == libc::SIGINT && caught.from_terminal;
         self.saw_ctrl_c |= caught.iter().any(is_ctrl_c);
-        self.saw_sigterm |= caught.iter().any(|caught| caught.signal == libc::SIGTERM);
+        let stops = |signal: &i32| [libc::SIGTERM, libc::SIGINT, libc::SIGQUIT].contains(signal);
+        self.stopped_by = caught.iter().map(|caught| caught.signal).find(stops).or(self.stopped_by);
         caught
     }
 

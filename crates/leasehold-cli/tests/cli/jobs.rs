@@ -12,9 +12,9 @@ fn the_next_takes_over_until_one_succeeds(topology: Topology) {
     let site = Site::on(topology);
     site.run(&["run", "job", "true"]).exits(0); // the first grace period is announced
     // Each says which wrapper runs it, and ends as the test tells it to.
-    let line = r#"trap "exit 0" TERM; echo ${LEASEHOLD_ENCLOSING#*@} >> runs
+    let line = r#"trap "exit 0" TERM INT; echo ${LEASEHOLD_ENCLOSING#*@} >> runs
         until [ -s status ]; do sleep 0.02; done; status=$(cat status); rm status; exit $status"#;
-    let mut machines = Vec::from([(); 6].map(|()| site.start(&["run", "--once", "1y", "job", "-c", line])));
+    let mut machines = Vec::from([(); 7].map(|()| site.start(&["run", "--once", "1y", "job", "-c", line])));
     let mut runner = |run: usize| {
         let pid = site.wait_for_lines("runs", run).remove(run - 1);
         machines.remove(machines.iter().position(|machine| machine.pid().to_string() == pid).unwrap())
@@ -33,8 +33,13 @@ fn the_next_takes_over_until_one_succeeds(topology: Topology) {
     terminated.finish().exits(0);
     assert_eq!(last_status(), 143);
 
-    runner(3).signal(Signal::KILL);
-    let succeeds = runner(4);
+    let interrupted = runner(3);
+    interrupted.signal(Signal::INT);
+    interrupted.finish().exits(0);
+    assert_eq!(last_status(), 130);
+
+    runner(4).signal(Signal::KILL);
+    let succeeds = runner(5);
     let token = site.status("job")["holders"][0]["token"].take();
     site.write("status", "0");
     succeeds.finish().exits(0).silently();
@@ -42,7 +47,7 @@ fn the_next_takes_over_until_one_succeeds(topology: Topology) {
         machine.finish().exits(0).silently();
     }
     site.run(&["run", "-v", "--once", "1y", "job", "false"]).exits(0).says("skipped");
-    assert_eq!(site.read("runs").lines().count(), 4);
+    assert_eq!(site.read("runs").lines().count(), 5);
 
     let status = site.status("job");
     let (run, host) = (&status["last_run"], rustix::system::uname().nodename().to_str().unwrap().to_owned());

@@ -133,6 +133,12 @@ fn a_job_follows_its_password_file_and_is_told_when_that_is_out_of_date() {
     site.redis.run("", &["DEL", "lock:job"]);
     eventually(PATIENCE, || site.redis.query("", &["EXISTS", "lock:job"]));
 
+    // While it is being replaced, the password from before the last does not come back.
+    site.write("password", "");
+    site.redis.kill_connections();
+    site.redis.run("", &["DEL", "lock:job"]);
+    eventually(PATIENCE, || site.redis.query("", &["EXISTS", "lock:job"]));
+
     rotate(">third");
     let outcome = job.finish().exits(76);
     let last_line = outcome.stderr.lines().last().unwrap();

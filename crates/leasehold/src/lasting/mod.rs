@@ -14,7 +14,7 @@ pub(crate) use parting::Parting;
 use self::replicas::Primary;
 use crate::Error;
 use crate::driver::Shared;
-use crate::store::{Change, Claim, Hold, Query, Receipt, Snapshot, Verdict};
+use crate::store::{Change, Claim, Hold, Query, Receipt, Record, Snapshot, Verdict};
 use crate::topology::ServerInfo;
 
 /// Between questions while the answer is unsure.
@@ -72,7 +72,7 @@ impl<'a> Receipts<'a> {
     /// Makes a change that is done last as well as it can, and waits until a majority of the copies has it on its
     /// replicas too. Returns false after a failover, when it must be made again.
     pub async fn secure(&self) -> Result<bool, Error> {
-        if let Change::Reserve { hold: Hold { token, .. }, time } | Change::Extend { token, time } = self.change {
+        if let Change::Reserve { hold: Hold { token, .. }, time } | Change::Extend { token, time, .. } = self.change {
             self.spread(token, time).await;
         }
         let (shared, claim) = (self.shared, self.claim);
@@ -84,12 +84,15 @@ impl<'a> Receipts<'a> {
         Ok(kept.into_iter().all(|kept| kept))
     }
 
+    /// The reservation with `token`, from each copy that still has it.
+    pub fn reservations(&self, token: u64) -> impl Iterator<Item = &Record> {
+        let records = self.answers.iter().flat_map(|(.., snapshot)| &snapshot.holders);
+        records.filter(move |record| record.is_reservation() && record.token == token)
+    }
+
     /// Gives the reservation with `token` to those of a quorum's servers that lack it, so that a minority can lose it.
     async fn spread(&self, token: u64, time: Duration) {
-        let mut records = self.answers.iter().flat_map(|(.., snapshot)| &snapshot.holders);
-        let Some(record) = records.find(|record| record.is_reservation() && record.token == token) else {
-            return;
-        };
+        let Some(record) = self.reservations(token).next() else { return };
         let give = async |copy| match self.done_on(copy) {
             Some(_) => Ok(()),
             None => {

@@ -104,9 +104,9 @@ impl Reservation {
     /// earlier of the two ends.
     pub async fn extend(&self, time: Duration) -> Result<(), Error> {
         check_time("a reservation", time)?;
-        let token = self.token.get();
+        let (token, mut seen_ends_ms) = (self.token.get(), Vec::new());
         loop {
-            let receipts = self.send(Change::Extend { token, time }).await?;
+            let receipts = self.send(Change::Extend { token, time, seen_ends_ms: &seen_ends_ms }).await?;
             match receipts.verdict()? {
                 Verdict::Done if receipts.secure().await? => return Ok(()),
                 Verdict::Lost => {
@@ -115,6 +115,7 @@ impl Reservation {
                 }
                 _ => sleep(PAUSE).await,
             }
+            seen_ends_ms = receipts.reservations(token).map(|record| record.expires_ms).collect();
         }
     }
 
@@ -135,7 +136,10 @@ impl Reservation {
             if removed && receipts.count(Verdict::Lost) + receipts.count(Verdict::Unsure) <= spare {
                 // If the replicas lack this, a failover can only make it last to its end.
                 if receipts.secure().await == Ok(false) {
-                    self.clear().await;
+                    let is_unsure = |receipts: Receipts<'_>| receipts.count(Verdict::Unsure) > spare;
+                    while self.send(Change::Unreserve { token }).await.is_ok_and(is_unsure) {
+                        sleep(PAUSE).await;
+                    }
                 }
                 return Ok(());
             } else if receipts.verdict()? == Verdict::Lost {

@@ -23,9 +23,11 @@ pub(crate) enum Change<'a> {
         duration: Duration,
         exit_status: i32,
     },
+    /// It shortens only a reservation whose end is among `seen_ends_ms`, so a late one undoes no later one.
     Extend {
         token: u64,
         time: Duration,
+        seen_ends_ms: &'a [u64],
     },
     Unreserve {
         token: u64,
@@ -83,7 +85,10 @@ impl Store {
                 let times = [keep, linger, age, duration].map(|time| millis(time).to_string());
                 ("finish", format!("{} {} {exit_status}", held(hold), times.join(" ")))
             }
-            Change::Extend { token, time } => ("extend", format!("{token} {}", millis(time))),
+            Change::Extend { token, time, seen_ends_ms } => {
+                let ends = String::from_iter(seen_ends_ms.iter().map(|end| format!(" {end}")));
+                ("extend", format!("{token} {}{ends}", millis(time)))
+            }
             Change::Unreserve { token } => ("unreserve", token.to_string()),
             Change::Spread { record: Record { id, token, since_ms, pid, host, label, .. }, time } => {
                 ("spread", format!("{} {id} p x 0 {token} {since_ms} 0 {pid} {host} {label}", millis(time)))

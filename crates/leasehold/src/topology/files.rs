@@ -4,7 +4,7 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::Error;
 
@@ -24,20 +24,25 @@ pub(super) struct Purpose {
 pub(super) struct UserFile {
     purpose: Purpose,
     path: PathBuf,
-    first: Arc<[u8]>,
+    last_read: Arc<Mutex<Vec<u8>>>,
 }
 
 impl UserFile {
     pub fn open(purpose: Purpose, path: &Path) -> Result<Self, Error> {
-        let file = Self { purpose, path: path.to_owned(), first: Arc::default() };
+        let file = Self { purpose, path: path.to_owned(), last_read: Arc::default() };
         let first = read(path).map_err(|error| file.unusable(&error).caused_by(error))?;
-        Ok(Self { first: first.into(), ..file })
+        Ok(Self { last_read: Arc::new(first.into()), ..file })
     }
 
-    /// What it holds now. Its first contents stand in for a pipe, and for a file that is gone, empty or forbidden, as
+    /// What it holds now. What it last held stands in for a pipe, and for a file that is gone, empty or forbidden, as
     /// while it is replaced, or after the process has given up its privileges.
     pub fn contents(&self) -> Vec<u8> {
-        self.path.is_file().then(|| read(&self.path).ok()).flatten().unwrap_or_else(|| self.first.to_vec())
+        let contents = self.path.is_file().then(|| read(&self.path).ok()).flatten();
+        let mut last_read = self.last_read.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(contents) = contents {
+            *last_read = contents;
+        }
+        last_read.clone()
     }
 
     pub fn unusable(&self, reason: impl fmt::Display) -> Error {

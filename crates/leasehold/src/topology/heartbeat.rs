@@ -26,6 +26,10 @@ impl LastReply {
         *self.time() = Instant::now();
     }
 
+    pub fn age(&self) -> Duration {
+        self.time().elapsed()
+    }
+
     fn time(&self) -> MutexGuard<'_, Instant> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

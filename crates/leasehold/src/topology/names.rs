@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::errors::cannot_resolve;
+use super::heartbeat::LastReply;
 use crate::Error;
 use crate::time::Time;
 
@@ -17,6 +18,8 @@ use crate::time::Time;
 const HEAD_START: Duration = Duration::from_millis(200);
 /// For this long an answer is as good as a new one, which a DNS cache may have kept for longer.
 const SHELF_LIFE: Duration = Duration::from_secs(10);
+/// An address at which Redis has answered within this time is not somebody else's yet.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(20);
 /// A resolver usually gives each of its servers 5 s, twice.
 const LONGEST_FIRST_LOOKUP: Duration = Duration::from_secs(20);
 
@@ -25,6 +28,8 @@ pub(super) struct Found {
     pub addresses: Vec<SocketAddr>,
     /// The resolver has not confirmed them lately, so they may have been given to another server.
     pub is_old: bool,
+    /// Nor has Redis answered there lately.
+    pub is_abandoned: bool,
 }
 
 #[derive(Default)]
@@ -36,6 +41,7 @@ struct Name {
     is_being_looked_up: bool,
     /// A connection has waited for the first answer, and may have given up.
     was_missed: bool,
+    connections: Vec<LastReply>,
 }
 
 /// A name's watchers are told only of the end of a lookup.
@@ -49,7 +55,7 @@ impl Names {
         F: Future<Output = Result<T, Error>>,
     {
         if let Ok(ip) = host.parse::<IpAddr>() {
-            return attempt(Found { addresses: vec![(ip, port).into()], is_old: false }).await;
+            return attempt(Found { addresses: vec![(ip, port).into()], is_old: false, is_abandoned: false }).await;
         }
         let name = self.all().entry(host.to_owned()).or_default().clone();
         let mut lookup = name.subscribe();
@@ -82,6 +88,15 @@ impl Names {
         join_all(answers).await.contains(&true)
     }
 
+    pub(super) fn note_connection(&self, host: &str, last_reply: &LastReply) {
+        if let Some(name) = self.all().get(host) {
+            change_quietly(name, |name| {
+                name.connections.retain(|last_reply| last_reply.age() < LONGEST_ABSENCE);
+                name.connections.push(last_reply.clone());
+            });
+        }
+    }
+
     /// Whether the resolver has never answered for `host`.
     pub(super) fn is_unknown(&self, host: &str) -> bool {
         self.all().get(host).is_some_and(|name| name.borrow().answer.is_none())
@@ -96,7 +111,9 @@ impl Name {
     fn found(&self, port: u16) -> Option<Found> {
         let (mut addresses, came) = self.answer.clone()?;
         addresses.iter_mut().for_each(|address| address.set_port(port));
-        Some(Found { addresses, is_old: Time::now().since(came) > SHELF_LIFE })
+        let is_old = Time::now().since(came) > SHELF_LIFE;
+        let is_abandoned = is_old && self.connections.iter().all(|last_reply| last_reply.age() >= LONGEST_ABSENCE);
+        Some(Found { addresses, is_old, is_abandoned })
     }
 
     /// What the last lookup gave.

@@ -82,8 +82,12 @@ impl<'a> Opening<'a> {
             match self.endpoint {
                 Endpoint::Unix(path) => attempt_at(vec![Place::Unix(path)], false).await,
                 Endpoint::Tcp { host, port } => {
-                    let attempt_found = |Found { addresses, is_old }| {
-                        attempt_at(addresses.into_iter().map(Place::Tcp).collect(), is_old)
+                    let attempt_found = |Found { addresses, is_old, is_abandoned }| async move {
+                        // Without TLS, whoever has the address now would be sent the password.
+                        if is_abandoned && self.login.password().is_some() && !self.connector.address.tls {
+                            return Err(Error::silence());
+                        }
+                        attempt_at(addresses.into_iter().map(Place::Tcp).collect(), is_old).await
                     };
                     self.connector.names.reach(host, *port, attempt_found).await
                 }
@@ -115,6 +119,9 @@ impl<'a> Opening<'a> {
             Ok((connection, pump)) => {
                 connector.has_connected.store(true, Relaxed);
                 let (pump, last_reply) = heartbeat::add_to(pump.boxed(), connection.clone());
+                if let Endpoint::Tcp { host, .. } = endpoint {
+                    connector.names.note_connection(host, &last_reply);
+                }
                 Ok(Opened { connection, pump, last_reply, at_old_address: false })
             }
             Err(error) if error.is_io_error() && self.is_a_proxy_without_resp3(place).await => {

@@ -75,7 +75,8 @@ impl Tls {
             Trust::System(roots) => Verifier { roots: Arc::clone(roots), pinned: Vec::new(), algorithms },
             Trust::File(file) => {
                 let (mut roots, pinned) = (RootCertStore::empty(), certificates_in(file)?);
-                pinned.iter().try_for_each(|authority| roots.add(authority.clone())).map_err(unusable)?;
+                let mut authorities = pinned.iter().filter(|certificate| !verifier::is_no_authority(certificate));
+                authorities.try_for_each(|authority| roots.add(authority.clone())).map_err(unusable)?;
                 Verifier { roots: roots.into(), pinned, algorithms }
             }
         };

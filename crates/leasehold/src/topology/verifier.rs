@@ -12,7 +12,7 @@ use tokio_rustls::rustls::{
     CertificateError, DigitallySignedStruct, Error, OtherError, RootCertStore, SignatureScheme,
 };
 use x509_cert::der::Decode;
-use x509_cert::ext::pkix::SubjectAltName;
+use x509_cert::ext::pkix::{BasicConstraints, SubjectAltName};
 use x509_cert::{Certificate, TbsCertificate, Version};
 
 const ADD_A_NAME: &str = "issue it again with the extension subjectAltName=DNS:<host>";
@@ -103,6 +103,12 @@ fn fields_of(certificate: &CertificateDer<'_>) -> Option<TbsCertificate> {
 
 pub(super) fn is_version_1(certificate: &CertificateDer<'_>) -> bool {
     fields_of(certificate).is_some_and(|fields| fields.version() == Version::V1)
+}
+
+/// Whether it says that its key signs no certificates. To rustls, any root's does.
+pub(super) fn is_no_authority(certificate: &CertificateDer<'_>) -> bool {
+    fields_of(certificate)
+        .is_some_and(|it| matches!(it.get_extension(), Ok(Some((_, BasicConstraints { ca: false, .. })))))
 }
 
 fn check_dates(fields: &TbsCertificate, time: UnixTime) -> Result<(), CertificateError> {

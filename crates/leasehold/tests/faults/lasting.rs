@@ -19,13 +19,17 @@ on_topologies!([single, quorum], Scene::roomy: one_that_comes_back_from_old_data
 on_topologies!([single], Scene::roomy:
     a_run_that_ends_in_an_outage_is_recorded,
     a_resume_that_nobody_saw_leaves_the_reservation,
+    a_late_extend_does_not_undo_a_later_one,
 );
 on_topologies!([single], Scene::brief:
     one_that_is_confirmed_after_its_guards_trust_is_given_back,
     an_earlier_holders_renewal_does_not_end_one,
     one_that_was_copied_beside_its_guard_is_not_made_twice,
 );
-on_topologies!([sentinel], Scene::patient: what_a_deposed_primary_takes_is_made_again_on_its_successor);
+on_topologies!([sentinel], Scene::patient:
+    what_a_deposed_primary_takes_is_made_again_on_its_successor,
+    a_release_on_a_deposed_primary_outlasts_its_successors_grace_period,
+);
 on_topologies!([quorum], Scene::brief: a_quorum_mends_the_servers_that_missed_a_change);
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -223,4 +227,36 @@ async fn one_that_was_copied_beside_its_guard_is_not_made_twice(scene: Scene) {
     soon(reservation.extend(HOUR)).await.unwrap();
     reservation.release().await.unwrap();
     assert!(client.mutex(NAME).try_lock().await.unwrap().is_some());
+}
+
+async fn a_release_on_a_deposed_primary_outlasts_its_successors_grace_period(scene: Scene) {
+    let client = scene.client("client").await;
+    scene.wait_until_healthy();
+    let reservation = reserve(&client).await.unwrap();
+    // Nobody can vouch without it.
+    scene.nodes().iter().for_each(|node| node.run(&["ACL", "SETUSER", "default", "-hscan"]));
+    let old = scene.primary(KEY);
+    until(async || scene.sentinels()[0].try_query::<()>(&["SENTINEL", "FAILOVER", SERVICE]).is_ok()).await;
+    until(async || scene.nodes().iter().any(|node| *node != old && node.is_primary())).await;
+    soon(reservation.release()).await.unwrap();
+    scene.wait_for_failover(KEY, &old);
+    until_open(&client).await;
+    assert!(client.mutex(NAME).try_lock().await.unwrap().is_some());
+}
+
+async fn a_late_extend_does_not_undo_a_later_one(scene: Scene) {
+    let (client, slow) = (scene.client("client").await, scene.client("slow").await);
+    let reservation = reserve(&client).await.unwrap();
+    let same = slow.mutex(NAME).reservation(reservation.token());
+    same.extend(HOUR).await.unwrap(); // opens the link that the call will use
+    let link = scene.host("slow").link_to(scene.node(0));
+    link.hold_requests();
+    tokio::select! {
+        result = same.extend(HOUR / 60) => panic!("it cannot have heard {result:?}"),
+        () = until(async || link.held_requests() > 0) => {}
+    }
+    reservation.extend(HOUR * 2).await.unwrap();
+    link.heal();
+    slow.list("*").await.unwrap();
+    assert!(slow.status(NAME).await.unwrap().holders[0].time_left > HOUR);
 }

@@ -81,6 +81,11 @@ fn the_very_certificate_in_ca_file_is_trusted_and_no_other() {
         serve(&world, "named");
         assert_error!(lock_trusting(&world, "bare.crt").await.unwrap_err(), Unreachable, "signed by itself");
 
+        issued(&world, "server", "bare", "subjectAltName=DNS:other.test\nbasicConstraints=CA:FALSE");
+        issued(&world, "offspring", "server", "subjectAltName=IP:127.0.0.1");
+        serve(&world, "offspring");
+        assert_error!(lock_trusting(&world, "server.crt").await.unwrap_err(), Unreachable, "UnknownIssuer");
+
         self_signed(&world, "elsewhere", "-addext subjectAltName=DNS:elsewhere.test");
         serve(&world, "elsewhere");
         let error = lock_trusting(&world, "elsewhere.crt").await.unwrap_err();

@@ -103,6 +103,24 @@ fn an_old_address_is_used_only_while_the_same_server_is_there() {
 }
 
 #[test]
+fn no_password_goes_to_an_address_that_redis_has_left() {
+    run(async {
+        let world = World::new(Deployment::builder(Topology::Single).password("secret").start());
+        point("left.test", &[world.node(0).address().ip()], AT_ONCE);
+        let address = world.url_with("grace=off").replace("127.0.0.1", "left.test");
+        let client = soon(Client::connect(address)).await.unwrap();
+        point("left.test", &[], AT_ONCE);
+        world.node(0).kill();
+        tokio::time::sleep(Duration::from_secs(21)).await;
+
+        world.node(0).restart();
+        let error = client.status("job").await.unwrap_err();
+        assert!(error.to_string().contains("cannot resolve left.test"), "{error}");
+        assert!(!world.node(0).query::<String>(&["INFO", "commandstats"]).contains("cmdstat_hello"));
+    });
+}
+
+#[test]
 fn idle_clients_follow_a_name_that_moves_from_a_demoted_primary() {
     run(async {
         let servers = Deployment::builder(Topology::Quorum(2)).failover_timeout(DEADLINE).start();

@@ -4,7 +4,7 @@
 -- reserve    <id> <token> <ms>               turns that holder's record into a reservation
 -- finish     <id> <token> <ms> <busy ms> <ms since it began> <duration> <exit status>
 --                                            releases that holder, and keeps a note of its run for `ms`
--- extend     <token> <ms>
+-- extend     <token> <ms> <end>...           brings the end forward only from one of these, which the caller has seen
 -- unreserve  <token>
 -- spread     <ms> <record>                   gives one of a quorum's nodes a reservation that a majority has
 --
@@ -85,11 +85,15 @@ function Lasting.finish(call, lock, argument)
 end
 
 function Lasting.extend(call, lock, argument)
-  local token, ms = match(argument, '^(%d+) (%d+)$')
+  local token, ms, seen_ends = match(argument, '^(%d+) (%d+)(.*)$')
   Holders.expire(call, lock)
   local reservation = lock.mirror ~= 'foreign' and Holders.reservation(call, lock, tonumber(token))
   if not reservation then
     return missing(lock)
+  end
+  local has_seen_end = string.find(seen_ends .. ' ', string.format(' %d ', reservation.expires), 1, true)
+  if call.now_ms + ms < reservation.expires and not has_seen_end then
+    return 'unsure' -- it may be late, and would undo a later one
   end
   Holders.amend(lock, reservation, { expires = call.now_ms + ms })
   Queue.nudge_first(call, lock)
