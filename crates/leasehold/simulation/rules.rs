@@ -210,9 +210,9 @@ rules! {
     a_long_lease_is_refused_beside_a_short_grace: long_lease_meets_a_short_grace, unsafe_mix(Single),
         Lua("lease > shortest and ", "false and ") => Overlap;
     a_renewals_lease_always_counts: short_grace_comes_first_after_a_flush, unsafe_mix(Single),
-        Lua("(terms.renews or not conflict) then\n    text", "not conflict then text") => Overlap;
+        Lua("(use.renews or not conflict) then\n    text", "not conflict then text") => Overlap;
     a_mix_is_refused_across_a_nodes_slots: unsafe_mix_shares_no_slot, unsafe_mix(Cluster),
-        Lua("call.home_tag and conflict_on_node(call, batch, terms)", "false") => Error;
+        Lua("call.home_tag and conflict_on_node(call, batch, terms.use)", "false") => Error;
     the_first_grace_to_pass_opens_for_all: long_grace_begins_the_epoch,
         Setup { graces: [GRACE * 3, GRACE, GRACE, GRACE], ..on(Single) },
         Lua("head.open and 'open' or ", "") => Stall;

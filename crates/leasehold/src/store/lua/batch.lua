@@ -22,15 +22,17 @@ local SWEEP_EVERY = 16
 local IN_BULK = { wait = Bulk.acquire, try = Bulk.acquire, renew = Bulk.renew, commit = Bulk.renew,
   release = Bulk.release }
 
-local function read_terms(call, text)
+-- `uses` has what is known of each lease. In Cluster renewals differ in their epochs, but mostly share that.
+local function read_terms(call, text, uses)
   local verb, mode, ms, span, seen_epoch, privilege, label_at =
     string.match(text, '^(%S+) (%S+) (%d+) (%d+) (%d+) (%S+) ()')
-  local quorum = Call.has(call, 'q')
+  local quorum, renews, lease = Call.has(call, 'q'), IN_BULK[verb] == Bulk.renew, verb .. ms
+  uses[lease] = uses[lease] or { ms = tonumber(ms), renews = renews, verdicts = {} }
   return {
     verb = verb, mode = mode, ms = tonumber(ms), span = tonumber(span), seen_epoch = seen_epoch,
     privilege = privilege ~= '-' and { kind = string.sub(privilege, 1, 1), number = string.sub(privilege, 2) },
     who = call.process .. ' ' .. string.sub(text, label_at), expires_text = Call.digits(call.now_ms + ms),
-    renews = IN_BULK[verb] == Bulk.renew, quorum = quorum, granted_state = quorum and 'o' or 'h', verdicts = {},
+    renews = renews, quorum = quorum, granted_state = quorum and 'o' or 'h', use = uses[lease],
     granted = false, granted_id = false, granted_epoch = false, -- the last record that bulk.lua has granted
   }
 end
@@ -47,9 +49,9 @@ local function read_batch(call, argv)
     fields[index] = call.field_prefix .. keys[index]
   end
 
-  local runs, terms_by_text, widest_span = {}, {}, 1
+  local runs, terms_by_text, uses, widest_span = {}, {}, {}, 1
   for at = runs_at, ids_at - 1, 2 do
-    local terms = terms_by_text[argv[at + 1]] or read_terms(call, argv[at + 1])
+    local terms = terms_by_text[argv[at + 1]] or read_terms(call, argv[at + 1], uses)
     terms_by_text[argv[at + 1]], widest_span = terms, math.max(widest_span, terms.span)
     runs[#runs + 1] = { length = tonumber(argv[at]), terms = terms }
   end
@@ -96,20 +98,20 @@ local function enter_tables(call, batch, reply)
 end
 
 -- In Cluster, clients that lock different names seldom meet in one table. They all meet in that of the lowest slot.
-local function conflict_on_node(call, batch, terms)
-  if terms.node_conflict == nil then
+local function conflict_on_node(call, batch, use)
+  if use.node_conflict == nil then
     batch.home = batch.home or batch.tables[call.home_tag] or Tables.read(call, call.home_tag)
-    terms.node_conflict = batch.home and batch.home.head.current and Settings.use(call, batch.home, terms) or false
+    use.node_conflict = batch.home and batch.home.head.current and Settings.use(call, batch.home, use) or false
   end
-  return terms.node_conflict
+  return use.node_conflict
 end
 
 local function run_on_table(call, batch, tbl, terms, first, last)
   local acquires = IN_BULK[terms.verb] == Bulk.acquire
   if (acquires or terms.renews) and not tbl.visited then
-    local conflict = call.home_tag and conflict_on_node(call, batch, terms)
+    local conflict = call.home_tag and conflict_on_node(call, batch, terms.use)
     if terms.renews or not conflict then
-      conflict = Settings.use(call, tbl, terms)
+      conflict = Settings.use(call, tbl, terms.use)
     end
     if acquires and conflict then
       for index = first, last do

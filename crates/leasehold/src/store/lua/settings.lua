@@ -46,13 +46,13 @@ local function remember(call, text, kind, ms)
 end
 
 -- Returns the field's new text, and the lease and the grace period that conflict, if any do.
-local function judge(call, text, terms)
-  local lease, grace, now = terms.ms, call.grace_ms, call.now_ms
+local function judge(call, text, use)
+  local lease, grace, now = use.ms, call.grace_ms, call.now_ms
   local longest, shortest = Settings.extremes(text, now, now)
   local conflict = longest > grace and { longest, grace } or lease > shortest and { lease, shortest } or nil
   -- A renewal is never refused, so its lease counts in any case.
   local covering_lease, covering_grace = Settings.extremes(text, now + lease, now + grace)
-  if covering_lease < lease and (terms.renews or not conflict) then
+  if covering_lease < lease and (use.renews or not conflict) then
     text = remember(call, text, 'l', lease)
   end
   if covering_grace > grace and not conflict then
@@ -61,13 +61,14 @@ local function judge(call, text, terms)
   return { text = text, conflict = conflict }
 end
 
--- Notes that `terms` are in use. Returns { lease, grace } if they make an unsafe mix.
-function Settings.use(call, tbl, terms)
+-- Notes that the lease of `use` and the caller's grace period are in use.
+-- Returns { lease, grace } if they make an unsafe mix.
+function Settings.use(call, tbl, use)
   if call.grace_ms == 0 then
     return nil
   end
-  local verdict = terms.verdicts[tbl.settings] or judge(call, tbl.settings, terms)
-  terms.verdicts[tbl.settings] = verdict
+  local verdict = use.verdicts[tbl.settings] or judge(call, tbl.settings, use)
+  use.verdicts[tbl.settings] = verdict
   if verdict.text ~= tbl.settings then
     tbl.settings = verdict.text
     redis.call('HSET', tbl.key, 'settings', verdict.text)
