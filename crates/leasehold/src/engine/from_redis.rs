@@ -124,6 +124,7 @@ impl Engine {
     fn on_link_failure(&mut self, link: LinkId, failure: &Failure, now: Time) {
         // Behind a plain address, this connection is the only way left to the old primary.
         if matches!(failure, Failure::Demoted) && self.follows_changes && self.topology == Topology::Single {
+            self.on_link_down(LinkId::former(link.node), None, now);
             self.changes.on_stopped_serving(self.links.retire(link.node));
         }
         self.on_link_down(link, if let Failure::Node(error) = failure { error.clone() } else { None }, now);
