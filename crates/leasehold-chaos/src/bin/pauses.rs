@@ -75,6 +75,10 @@ impl Site {
         let site = Self { deployment, spare, endpoint };
         if let Event::ManagedFailover = event {
             site.attach_replica();
+        } else if let Event::Reshard = event {
+            // The target's term then has to rise, which touches all its slots.
+            site.deployment.primary(KEY).run(&["CLUSTER", "BUMPEPOCH"]);
+            site.deployment.wait_until_healthy();
         }
         site
     }
@@ -100,8 +104,6 @@ impl Site {
                 self.endpoint.retarget(self.spare.node(0).address());
             }
             Event::Reshard => {
-                // The target's term then has to rise, which touches all its slots.
-                primary.run(&["CLUSTER", "BUMPEPOCH"]);
                 let target = deployment.primaries().into_iter().find(|node| *node != primary);
                 deployment.reshard(KEY, MOVED_SLOTS, &target.expect("a Cluster has several shards"));
             }

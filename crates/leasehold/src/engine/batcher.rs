@@ -22,7 +22,7 @@ const CONTENDED_WEIGHT: usize = 6;
 /// In Cluster each operation has a table of its own to look up.
 const CLUSTER_WEIGHT: usize = 8;
 /// Its key has long left the processor's caches.
-const RENEWAL_WEIGHT: usize = 2;
+const RENEWAL_WEIGHT: usize = 3;
 /// What may be in flight to one node, and so the most that a renewal waits behind. A distant one needs more to be busy.
 const NEARBY_FLIGHT_WEIGHT: usize = 8 * BATCH_WEIGHT;
 const DISTANT_FLIGHT_WEIGHT: usize = 40 * BATCH_WEIGHT;
@@ -200,6 +200,7 @@ fn weight(ticket: &Ticket, copy: usize, verb: Verb, label_bytes: usize, view: &V
     };
     let steps = match verb {
         _ if contended => CONTENDED_WEIGHT,
+        Verb::Renew { .. } if view.topology == Topology::Cluster => CLUSTER_WEIGHT + RENEWAL_WEIGHT,
         _ if view.topology == Topology::Cluster => CLUSTER_WEIGHT,
         Verb::Renew { .. } => RENEWAL_WEIGHT,
         _ => 1,

@@ -6,7 +6,7 @@ local Origin = require('origin')
 local Tables = require('tables')
 
 -- Each takes as long as several operations, and after a failover every slot needs one.
-local MOST_EPOCHS_IN_A_BATCH = 16
+local MOST_EPOCHS_IN_A_BATCH = 6
 
 local Epoch = {}
 

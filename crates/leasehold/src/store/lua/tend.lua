@@ -7,7 +7,7 @@ local Sweep = require('sweep')
 local Tables = require('tables')
 
 -- In steps of the budget.
-local TABLE_COST, EPOCH_COST = 0.25, 0.4
+local TABLE_COST, EPOCH_COST = 0.25, 1.5
 -- So many samples in a row with nothing to remove end the sweep of a large table.
 local CLEAN_SAMPLES = 4
 

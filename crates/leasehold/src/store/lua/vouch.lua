@@ -12,7 +12,8 @@ local Tables = require('tables')
 
 -- A client whose cutoff is so much later may open what an earlier voucher could not.
 local BETTER_CUTOFF_MS = 500
-local MEND_COST, BYTES_IN_A_STEP = 1.5, 3000
+-- In steps of the budget.
+local INHERIT_COST, MEND_COST, BYTES_IN_A_STEP = 0.75, 1.5, 3000
 
 local Vouch = {}
 
@@ -75,6 +76,7 @@ function Vouch.inherit(call, argument, tags)
     if not tbl.open and has_term(call, term) and replid == call.replid then
       local origin, settled = Origin.read(tbl)
       local previous = origin.previous
+      call.budget = call.budget - INHERIT_COST
       -- Redis keeps the id before only through a partial resynchronisation, which needs every write to be here.
       if previous and (previous.replid == replid or previous.replid == previous_replid)
         and previous.run_id == run_id and previous.term == old_term and previous.since < tonumber(cutoff) then
