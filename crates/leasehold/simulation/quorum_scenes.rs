@@ -9,6 +9,7 @@ use super::network::Ways;
 use super::steps::{GRACE, KEY, MOMENT};
 use super::world::{FOR_GOOD, World, ms};
 use crate::Mode;
+use crate::store::Record;
 
 pub fn offers_are_revoked(world: &mut World) {
     let call = world.plan(Duration::ZERO, Plan::new(0, 0, Mode::Exclusive));
@@ -23,6 +24,18 @@ pub fn majorities_differ(world: &mut World) {
     world.cut(1, &[0], FOR_GOOD);
     world.hold_briefly(0);
     world.hold(1);
+}
+
+/// Needs the first node's clock to be ahead. The holder has not heard of its offer when it parks the name.
+pub fn name_is_parked_on_a_slow_node(world: &mut World) {
+    world.hold_briefly(0);
+    world.inject(Fault::Cut(0, vec![0], Ways { out: Duration::ZERO, back: MOMENT * 4 }));
+    let plan = Plan { hold: Some(Duration::ZERO), linger: Some(GRACE), ..Plan::new(0, 0, Mode::Exclusive) };
+    world.plan(Duration::ZERO, plan);
+    world.run_for(MOMENT);
+    let token_on = |host| world.field(host, KEY).and_then(|text| Record::decode(text)).map(|record| record.token);
+    let agree = token_on(0).is_some() && token_on(0) == token_on(1);
+    world.require(agree, Breach::Token, "the nodes show a parked name with different tokens");
 }
 
 pub fn offers_expire_before_their_commit(world: &mut World) {

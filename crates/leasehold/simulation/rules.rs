@@ -298,6 +298,8 @@ rules! {
         Rust(mutants::WRITE_BACK) => Token;
     a_commit_raises_the_high_water_mark: majorities_differ, first_clock_ahead(Quorum(3)),
         Lua("Tables.note_tokens(call, tbl, tokens[index], terms.span)", "") => Token;
+    a_parked_offer_takes_the_holders_token: name_is_parked_on_a_slow_node, first_clock_ahead(Quorum(3)),
+        Lua(" + ms, token = token }", " + ms }") => Token;
     a_commit_needs_its_offer: offers_expire_before_their_commit, on(Quorum(3)),
         Lua("not own or own.epoch ~= tbl.epoch or own.token > token", "false") => Token;
     a_commit_spares_a_later_offer: acquire_and_commit_arrive_after_a_flush, on(Quorum(3)),

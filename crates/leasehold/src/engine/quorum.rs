@@ -74,9 +74,11 @@ impl Agreement {
     }
 }
 
-/// The token that a writer's release gives every server for the next writer, who then needs no write-back.
-pub(super) fn agree_for_successor(topology: Topology, mode: Mode, own_token: u64) -> Option<NonZeroU64> {
-    NonZeroU64::new(own_token + 1).filter(|_| makes_offers(topology) && mode == Mode::Exclusive)
+/// The token that a writer's release gives every server for the next writer, who then needs no write-back. A release
+/// that `parks` has no successor, and gives its own, which a server that has only made an offer lacks.
+pub(super) fn agree_for_successor(topology: Topology, mode: Mode, own_token: u64, parks: bool) -> Option<NonZeroU64> {
+    let token = if parks { Some(own_token) } else { (mode == Mode::Exclusive).then_some(own_token + 1) };
+    NonZeroU64::new(token?).filter(|_| makes_offers(topology))
 }
 
 /// A renewal may have put an old record back on a server after others held the name, so that one is sent no token.

@@ -234,7 +234,8 @@ impl Ticket {
             Some(_) => Release::Pending { held: holding.is_some_and(|it| matches!(it.hold(copy), Hold::Confirmed(_))) },
             None => Release::Needless,
         };
-        let token = holding.and_then(|it| quorum::agree_for_successor(view.topology, self.claim.mode, it.token()));
+        let token = holding
+            .and_then(|it| quorum::agree_for_successor(view.topology, self.claim.mode, it.token(), !linger.is_zero()));
         self.stage = Stage::Leaving(Leaving::new(self.legs.iter().enumerate().map(release).collect(), linger, token));
         self.caller = awaited_by;
         self.legs.iter_mut().for_each(Leg::start_over);

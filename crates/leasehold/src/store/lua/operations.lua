@@ -184,9 +184,11 @@ local function renew(call, lock, terms, id, token)
   Tables.note_tokens(call, lock.table, token, terms.span)
 end
 
-local function park(call, lock, own, ms)
+-- A quorum's node may have only its own offer, and is given the `token` that the holder had.
+local function park(call, lock, own, ms, token)
   if own.state ~= 'p' then
-    Holders.amend(lock, own, { state = 'p', expires = call.now_ms + ms })
+    Holders.amend(lock, own, { state = 'p', expires = call.now_ms + ms, token = token })
+    Tables.note_tokens(call, lock.table, token or 0, 1)
   end
   Queue.nudge_first(call, lock)
 end
@@ -197,7 +199,7 @@ end
 local function release(call, lock, terms, id, agreed_token)
   local own = Holders.find(call, lock, id)
   if own and terms.ms > 0 then
-    return park(call, lock, own, terms.ms)
+    return park(call, lock, own, terms.ms, agreed_token)
   elseif own then
     Holders.remove(lock, own)
   elseif lock.table.migrating then
