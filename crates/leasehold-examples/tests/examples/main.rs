@@ -101,7 +101,10 @@ fn prometheus_gets_the_metrics_without_names() {
     eventually(DEADLINE, || scrape().contains("leasehold_hold_seconds_bucket{mode=\"exclusive\",le=\"0.1\"}"));
     eventually(DEADLINE, || scrape().contains("leasehold_wait_seconds_count{mode=\"exclusive\"}"));
     let page = scrape();
-    assert!(page.contains("leasehold_grace_periods_total 1") && !page.contains("invoices"), "{page}");
+    assert!(
+        page.contains("leasehold_grace_periods_total{reason=\"restart\"} 1") && !page.contains("invoices"),
+        "{page}"
+    );
 }
 
 #[test]

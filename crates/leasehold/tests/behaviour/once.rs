@@ -82,8 +82,11 @@ async fn each_caller_goes_by_its_own_period(world: World) {
     let client = world.client().await;
     let (hourly, often) = (client.once("job", HOUR), client.once("job", Duration::from_millis(20)));
     due(&hourly).await.finish(0).await.unwrap();
-    until(async || !is_done(&often).await).await;
-    due(&often).await.finish(1).await.unwrap();
+    until(async || match often.begin().await.unwrap() {
+        Turn::Due(run) => run.finish(1).await.is_ok(),
+        Turn::Done => false,
+    })
+    .await;
     tokio::time::sleep(Duration::from_millis(40)).await;
     assert!(is_done(&hourly).await, "a later failure hides no success");
     for period in [Duration::ZERO, Duration::MAX] {
@@ -96,7 +99,8 @@ async fn a_success_that_was_waited_for_counts_however_long_it_took(world: World)
     let job = client.once("job", period);
     let run = due(&job).await;
     let waiter = tokio::spawn(async move { is_done(&job).await });
-    tokio::time::sleep(period).await;
+    // Well past it, as a caller's period is longer by the time that its own question takes.
+    tokio::time::sleep(period * 2).await;
     run.finish(0).await.unwrap();
     assert!(joined(waiter).await);
     assert!(!is_done(&client.once("job", period)).await, "the period counts from the start");
