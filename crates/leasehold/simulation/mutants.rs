@@ -91,13 +91,17 @@ fn each_mutant_breaks_a_promise() {
             .unwrap()
             .success()
     );
+    // The bindings are left out, so the copy's lock file loses their dependencies.
+    let manifest = fs::read_to_string(copy.join("Cargo.toml")).unwrap();
+    let members = manifest.lines().find(|line| line.starts_with("members = ")).unwrap();
+    fs::write(copy.join("Cargo.toml"), manifest.replace(members, r#"members = ["crates/*"]"#)).unwrap();
     for mutant in ALL {
         let file = copy.join("crates/leasehold/src").join(mutant.file);
         fs::write(&file, mutant.applied_to(&fs::read_to_string(&file).unwrap())).unwrap();
     }
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(&copy).env("LEASEHOLD_MUTANTS", "1").env("CARGO_TARGET_DIR", copy.join("target"));
-    let output = cargo.args(["test", "--locked", "-p", "leasehold", "--lib", "simulation::rules::"]).output().unwrap();
+    let output = cargo.args(["test", "--offline", "-p", "leasehold", "--lib", "simulation::rules::"]).output().unwrap();
     let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success() && !stdout.contains(" 0 passed"), "{stdout}\n{stderr}");
 }

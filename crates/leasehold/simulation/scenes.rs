@@ -163,6 +163,7 @@ pub fn promoted_replica_restarts_while_witnesses_lag(world: &mut World) {
 
 /// One sentinel is with them, and never hears of the failover.
 pub fn holder_stays_with_the_deposed_primary(world: &mut World) {
+    world.let_nobody_vouch();
     world.hold(0);
     world.cut(0, &[1, 3, 4], FOR_GOOD);
     world.cut(1, &[0, 2], FOR_GOOD);
@@ -391,6 +392,7 @@ pub fn renewal_arrives_after_the_next_grant(world: &mut World) {
 
 /// The waiter's round is not fresh when the holder's record expires on the old primary, but would last half a lease.
 pub fn holder_moves_and_its_waiter_stays(world: &mut World) {
+    world.let_nobody_vouch();
     world.hold(0);
     world.cut(0, &[0], FOR_GOOD);
     world.run_for(GRACE * 7 / 10);

@@ -101,6 +101,11 @@ impl World {
         self.servers[host].data.run(words[0], &words[1..], now_ms).expect("the command works")
     }
 
+    /// For scenes in which a seal would keep a deposed primary from doing harm.
+    pub fn let_nobody_vouch(&mut self) {
+        self.clients.iter_mut().for_each(|client| client.upkeep.is_off = true);
+    }
+
     /// The old primary never hears of it.
     pub fn depose(&mut self) {
         let mut lags = AT_ONCE;
