@@ -134,11 +134,6 @@ impl Client {
         Claim::new(&self.shared().settings, name, mode)
     }
 
-    /// A claim that only leads to a slot.
-    pub(crate) fn probe_claim(&self, slot: u16) -> Result<Claim, Error> {
-        Ok(Claim { slot, ..self.claim("probe", Mode::Exclusive)? })
-    }
-
     /// What the copies of each shard show of its epoch. Looking starts a grace period where one is needed.
     pub(crate) async fn epochs(&self) -> Result<Vec<(Vec<Snapshot>, Vec<Error>)>, Error> {
         let shared = self.shared();

@@ -9,7 +9,7 @@ use redis::{Cmd, FromRedisValue, cmd};
 
 use crate::engine::PATIENCE;
 use crate::settings::{Settings, Topology};
-use crate::store::{ACL_FIX, Condition, Snapshot};
+use crate::store::{ACL_FIX, Claim, Condition, Snapshot};
 use crate::topology::{Answers, Endpoint, ServerInfo, WitnessPool, failover, fix_for_silent_witnesses};
 use crate::{Client, Error};
 
@@ -107,7 +107,7 @@ impl Client {
         let (shared, mut report) = (self.shared(), Report::default());
         let mut hosts = Vec::new();
         for slot in shared.shards().await? {
-            let claim = self.probe_claim(slot)?;
+            let claim = Claim::probe(&shared.settings, slot)?;
             for reached in
                 join_all((0..shared.settings.topology.copies()).map(|copy| shared.endpoint_of(copy, &claim))).await
             {

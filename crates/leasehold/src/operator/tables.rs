@@ -10,9 +10,9 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::broadcast::{Receiver, error::RecvError};
 
+use crate::Error;
 use crate::driver::Shared;
 use crate::store::{Chore, Claim, Condition, Progress, Query, Snapshot, slot_of_table};
-use crate::{Error, Mode};
 
 /// The script stops sooner where there is much to do.
 const TABLES_PER_CALL: usize = 64;
@@ -29,7 +29,7 @@ pub(crate) struct Tables<'a> {
 impl Tables<'_> {
     /// What the slot's table shows of its epoch. Looking begins one where it is needed, in all of the node's tables.
     pub async fn probe(self) -> Result<Snapshot, Error> {
-        let claim = Claim { slot: self.slot, ..Claim::new(&self.shared.settings, "probe", Mode::Exclusive)? };
+        let claim = Claim::probe(&self.shared.settings, self.slot)?;
         let snapshot = self.shared.query(self.copy, Query::Probe, &[&claim]).await?.pop().flatten();
         let snapshot = snapshot.ok_or_else(Error::odd_reply)?;
         if snapshot.condition == Condition::Untended {

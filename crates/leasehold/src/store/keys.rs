@@ -71,6 +71,11 @@ impl Claim {
         })
     }
 
+    /// A claim that only leads to a slot.
+    pub fn probe(settings: &Settings, slot: u16) -> Result<Self, Error> {
+        Ok(Self { slot, ..Self::new(settings, "probe", Mode::Exclusive)? })
+    }
+
     pub fn with_label(self, label: &str) -> Result<Self, Error> {
         check_label("a label", label)?;
         Ok(Self { label: Some(label.into()), ..self })
