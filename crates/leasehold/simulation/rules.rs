@@ -3,6 +3,7 @@
 //! The Lua is edited in place. For rules in Rust, see [`mutants`].
 
 use super::checks::Breach::{self, Error, FalseTrust, Ghost, Leftover, Loss, Overlap, Stall, Token};
+use super::copy_scenes::*;
 use super::evidence_scenes::*;
 use super::mixed_scenes::*;
 use super::mutants::{self, Mutant};

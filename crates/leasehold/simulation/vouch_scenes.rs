@@ -8,79 +8,11 @@ use super::checks::Breach;
 use super::deployment::{HOSTS, Migration};
 use super::faults::Fault;
 use super::network::Ways;
-use super::steps::{AT_ONCE, GRACE, KEY, MOMENT};
+use super::steps::{AT_ONCE, GRACE, MOMENT};
+use super::vouch_steps::{BRIEFLY, VOUCHER};
 use super::world::{CLIENTS, FOR_GOOD, World, ms};
 use crate::engine::LinkId;
 use crate::{Error, Mode};
-
-const VOUCHER: usize = 2;
-/// In the first name's table.
-const OTHER_NAME: usize = 1;
-/// For a few rounds and requests, and for a call that is repeated.
-const BRIEFLY: Duration = ms(200);
-
-impl World {
-    /// The voucher has just used the primary, and the other clients will leave the vouching to it.
-    fn prepare_voucher(&mut self) {
-        (0..CLIENTS).for_each(|client| self.clients[client].upkeep.is_off = client != VOUCHER);
-        self.run_for(GRACE / 10);
-        let call = self.use_other_name(VOUCHER);
-        self.expect_grant(call, MOMENT, Breach::Stall);
-        self.run_for(MOMENT);
-    }
-
-    fn use_other_name(&mut self, client: usize) -> usize {
-        self.plan(Duration::ZERO, Plan { hold: Some(Duration::ZERO), ..Plan::new(client, OTHER_NAME, Mode::Exclusive) })
-    }
-
-    /// Once its last round is no longer fresh, so that its next lock shows it the change.
-    fn let_voucher_look(&mut self) -> usize {
-        self.run_for(GRACE / 15);
-        self.use_other_name(VOUCHER)
-    }
-
-    fn expect_no_pause(&mut self) {
-        let call = self.let_voucher_look();
-        self.expect_grant(call, BRIEFLY, Breach::Stall);
-    }
-
-    /// A rival asks for the first name, and gets it when the rules allow.
-    fn let_rival_try(&mut self) {
-        self.run_for(BRIEFLY);
-        let rival = self.wait(1);
-        self.expect_grant(rival, GRACE * 2, Breach::Stall);
-    }
-
-    fn hold_and_vanish(&mut self) {
-        self.hold(0);
-        self.isolate(0, FOR_GOOD);
-    }
-
-    /// Waits out a grace period for it.
-    fn get_and_vanish(&mut self) {
-        let holder = self.wait(0);
-        self.expect_grant(holder, GRACE * 2, Breach::Stall);
-        self.isolate(0, FOR_GOOD);
-    }
-
-    /// The first primary has not heard that it was deposed, and so keeps its replication id.
-    fn fail_back(&mut self) {
-        let history = self.servers[0].life.history;
-        self.demotion_closes_connections = false;
-        self.inject(Fault::FailOver(0, AT_ONCE));
-        self.servers[0].life.history = history;
-    }
-
-    /// Runs until the voucher has had this many more of its requests run.
-    fn run_calls(&mut self, calls: usize) {
-        let until = self.traffic.calls + calls;
-        self.run_until(BRIEFLY, |world| world.traffic.calls >= until);
-    }
-
-    fn is_sealed(&self) -> bool {
-        self.field(0, "head").is_some_and(|head| head.starts_with("sealed"))
-    }
-}
 
 pub fn planned_failover(world: &mut World) {
     world.prepare_voucher();
@@ -171,16 +103,6 @@ pub fn planned_failover_in_a_grace_period(world: &mut World) {
     world.run_for(GRACE);
 }
 
-pub fn deposed_in_a_grace_period(world: &mut World) {
-    world.prepare_voucher();
-    world.hold_and_vanish();
-    world.inject(Fault::Flush(0));
-    world.wait(1);
-    world.depose();
-    world.let_voucher_look();
-    world.run_for(GRACE);
-}
-
 pub fn voucher_sleeps_through_another_primary(world: &mut World) {
     world.prepare_voucher();
     world.inject(Fault::Pause(VOUCHER, GRACE + ms(1000)));
@@ -208,21 +130,6 @@ pub fn voucher_sleeps_through_two_more_primaries(world: &mut World) {
     world.get_and_vanish();
     world.fail_back();
     world.run_for(ms(200));
-    world.let_rival_try();
-}
-
-/// Needs a short grace period, within which a call does not time out. The voucher sleeps before its claim, while the new
-/// primary opens, grants and is flushed.
-pub fn claim_comes_late(world: &mut World) {
-    world.prepare_voucher();
-    world.depose();
-    world.run_until(GRACE / 2, |world| world.clients[VOUCHER].upkeep.is_vouching());
-    world.run_calls(1);
-    world.run_until(MOMENT, |world| world.clients[VOUCHER].links.contains_key(&LinkId::bulk(1)));
-    world.inject(Fault::Pause(VOUCHER, world.setup.grace + ms(300)));
-    world.get_and_vanish();
-    world.inject(Fault::Flush(1));
-    world.run_for(ms(400));
     world.let_rival_try();
 }
 
@@ -256,22 +163,6 @@ pub fn kept_connection_breaks(world: &mut World) {
     world.let_rival_try();
 }
 
-/// The holder parks the name on the new primary, before the copy comes.
-pub fn name_is_parked_before_the_copy(world: &mut World) {
-    world.prepare_voucher();
-    let parked = world.plan(Duration::ZERO, Plan { linger: Some(GRACE * 3), ..Plan::new(0, 0, Mode::Exclusive) });
-    world.expect_grant(parked, MOMENT, Breach::Stall);
-    world.inject(Fault::Replicate(0));
-    world.cut(0, &[0], FOR_GOOD);
-    world.depose();
-    world.run_for(GRACE / 15);
-    world.let_go(parked);
-    world.expect_no_pause();
-    let rival = world.wait(1);
-    world.run_for(GRACE * 2);
-    world.require(world.calls[rival].grant.is_none(), Breach::Overlap, "a parked name was granted");
-}
-
 /// Nobody uses the first primary in its second term, so it still has the table of its first.
 pub fn table_is_from_an_earlier_term(world: &mut World) {
     world.prepare_voucher();
@@ -301,123 +192,6 @@ pub fn holder_renews_on_a_primary_in_between(world: &mut World) {
     world.fail_back();
     world.use_other_name(VOUCHER);
     world.let_rival_try();
-}
-
-/// As in `SENTINEL FAILOVER`, the old primary grants after its replica has left.
-pub fn deposed_primary_is_copied(world: &mut World) {
-    world.prepare_voucher();
-    world.inject(Fault::Replicate(0));
-    world.hold_and_vanish();
-    world.depose();
-    world.expect_no_pause();
-    world.let_rival_try();
-}
-
-pub fn replica_has_a_released_holder(world: &mut World) {
-    world.prepare_voucher();
-    let holder = world.hold(0);
-    world.inject(Fault::Replicate(0));
-    world.let_go(holder);
-    world.depose();
-    world.expect_no_pause();
-    world.hold(1);
-}
-
-/// The voucher is slow to hear from the old primary.
-pub fn release_comes_with_the_change(world: &mut World) {
-    world.prepare_voucher();
-    world.inject(Fault::Replicate(0));
-    let holder = world.hold(VOUCHER);
-    world.depose();
-    world.run_for(GRACE / 15);
-    world.inject(Fault::Cut(VOUCHER, vec![0], Ways::both(MOMENT)));
-    world.use_other_name(VOUCHER);
-    world.run_until(MOMENT, |world| world.clients[VOUCHER].upkeep.is_vouching());
-    world.let_go(holder);
-    world.run_for(BRIEFLY);
-    world.hold(1);
-}
-
-/// Client 0's last round is still fresh, and it hears of no other.
-pub fn deposed_primary_is_asked_after_the_copy(world: &mut World) {
-    world.prepare_voucher();
-    world.run_for(GRACE / 15);
-    world.hold_briefly(0);
-    world.cut(0, &[1, 2, 3, 4], FOR_GOOD);
-    world.depose();
-    world.use_other_name(VOUCHER);
-    world.run_for(MOMENT);
-    world.hold(VOUCHER);
-    world.wait(0);
-}
-
-/// Client 0 keeps asking the old primary, with a round that is still fresh.
-pub fn deposed_primary_is_asked_during_the_copy(world: &mut World) {
-    world.prepare_voucher();
-    world.run_for(GRACE / 15);
-    world.hold_briefly(0);
-    world.cut(0, &[1, 2, 3, 4], FOR_GOOD);
-    world.depose();
-    let call = world.use_other_name(VOUCHER);
-    world.run_until(BRIEFLY, World::is_sealed);
-    world.wait(0);
-    world.expect_grant(call, BRIEFLY, Breach::Stall);
-}
-
-pub fn deposed_primary_has_restarted(world: &mut World) {
-    world.prepare_voucher();
-    world.inject(Fault::Save(0));
-    world.hold_and_vanish();
-    world.restart_now(0, true);
-    world.depose();
-    world.let_voucher_look();
-    world.let_rival_try();
-}
-
-pub fn sealed_table_is_flushed(world: &mut World) {
-    world.prepare_voucher();
-    world.hold_and_vanish();
-    world.depose();
-    world.let_voucher_look();
-    world.run_until(BRIEFLY, World::is_sealed);
-    world.inject(Fault::Flush(0));
-    world.let_rival_try();
-}
-
-pub fn copy_is_flushed_before_it_opens(world: &mut World) {
-    world.prepare_voucher();
-    world.hold_and_vanish();
-    world.depose();
-    world.let_voucher_look();
-    world.run_until(BRIEFLY, |world| world.field(1, KEY).is_some());
-    world.inject(Fault::Flush(1));
-    world.tend(VOUCHER, 0);
-    world.let_rival_try();
-}
-
-/// Client 1 vouches for the first, and the voucher comes when that has granted and been flushed.
-pub fn second_epoch_wants_the_sealed_table(world: &mut World) {
-    world.prepare_voucher();
-    world.clients[1].upkeep.is_off = false;
-    world.hold_briefly(1);
-    world.inject(Fault::Pause(VOUCHER, GRACE / 4));
-    world.depose();
-    world.run_for(GRACE / 15);
-    world.use_other_name(1);
-    world.run_for(BRIEFLY);
-    world.hold_and_vanish();
-    world.inject(Fault::Flush(1));
-    world.let_voucher_look();
-    world.let_rival_try();
-}
-
-/// Needs the first clock to be ahead.
-pub fn copy_goes_to_a_slower_clock(world: &mut World) {
-    world.prepare_voucher();
-    world.hold_briefly(0);
-    world.depose();
-    world.expect_no_pause();
-    world.hold(1);
 }
 
 /// The waiter has not heard of its hand-off, and asks the new primary well after the epoch began.
